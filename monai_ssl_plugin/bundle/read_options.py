@@ -1,0 +1,72 @@
+"""From a config's top-level keys, and its presets for each size and method, to checked options."""
+
+import sys
+from types import TracebackType
+from typing import Any, TypeVar
+
+import torch
+from monai.bundle import ConfigParser
+from pydantic import ValidationError
+
+from monai_ssl_plugin import distributed
+from monai_ssl_plugin.bundle.calling_config import calling_parser, refuse_unknown_overrides, typed_text
+from monai_ssl_plugin.bundle.run_folder import stored_setting
+from monai_ssl_plugin.errors import InputError, ProblemsError, nearest_name
+from monai_ssl_plugin.options import Options, TrainingOptions
+
+AnyOptions = TypeVar("AnyOptions", bound=Options)
+PATH_KEYS = ("bundle_root", "dataset_dir", "output_dir", "cache_dir", "unlabeled_dir", "start_from")
+
+
+def read_options(kind: type[AnyOptions], parser: ConfigParser | None = None) -> AnyOptions:
+    """A key that is null takes its value from ``methods``, else from ``sizes``."""
+    sys.excepthook = _print_cause
+    parser = parser or calling_parser()
+    refuse_unknown_overrides(parser)
+    given = {key: parser.get_parsed_content(key) for key in kind.model_fields if key in parser}
+    given |= {key: text for key in PATH_KEYS if key in given and (text := typed_text(key))}
+    options = _validated(Options, given | {"test_views": 1})
+    distributed.start(options.device)
+    if issubclass(kind, TrainingOptions):
+        if given["size"] == "auto":
+            given["size"] = stored_setting(options.output_dir, "size") or _fitting_size(parser["sizes"], options.device)
+        presets = _preset(parser, "size", given) | _preset(parser, "method", given)
+        given |= {key: value for key, value in presets.items() if given.get(key) is None}
+        given["cache_dir"] = options.cache_dir or options.output_dir / "cache"
+    return _validated(kind, given)
+
+
+def _preset(parser: ConfigParser, key: str, given: dict[str, Any]) -> dict[str, Any]:
+    presets, name = parser[f"{key}s"], str(given[key])
+    if name not in presets:
+        raise InputError(f"{key} must be one of {', '.join(presets)}, got '{name}'.{nearest_name(name, list(presets))}")
+    return presets[name]
+
+
+def _fitting_size(sizes: dict[str, dict[str, Any]], device: torch.device) -> str:
+    """The last size whose ``gpu_gib`` the device has free. A CPU gets ``small``."""
+    free = torch.cuda.mem_get_info(device)[0] / 2**30 if device.type == "cuda" else 0
+    fitting = [name for name, size in sizes.items() if size.get("gpu_gib", float("inf")) <= min(distributed.gather(free))]
+    return fitting[-1] if fitting else "small"
+
+
+def _validated(kind: type[AnyOptions], values: dict[str, Any]) -> AnyOptions:
+    try:
+        return kind.model_validate(values)
+    except ValidationError as error:
+        problems = [
+            (f"{e['loc'][0]} is {e['input']!r}: " if e["loc"] else "") + e["msg"].removeprefix("Value error, ")
+            for e in error.errors()
+        ]
+        raise ProblemsError(problems) from None
+
+
+def _print_cause(kind: type[BaseException], error: BaseException, traceback: TracebackType | None) -> None:
+    """MONAI wraps an error in each component around it, which would bury the one line that a user needs."""
+    cause: BaseException | None = error
+    while cause is not None and not isinstance(cause, InputError | OSError):
+        cause = cause.__cause__ or cause.__context__
+    if cause is None:
+        sys.__excepthook__(kind, error, traceback)
+    else:
+        print(f"Error: {cause}", file=sys.stderr)

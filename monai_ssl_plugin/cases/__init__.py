@@ -1,0 +1,1 @@
+"""Reading a user's files into checked cases. Nothing here imports torch."""

@@ -1,0 +1,54 @@
+"""What can be known to be wrong with a case from its files' headers."""
+
+from collections import Counter
+from dataclasses import replace
+
+import numpy as np
+
+from monai_ssl_plugin.cases.annotations import FRAMES, Frame, to_lps
+from monai_ssl_plugin.cases.case import Case, Header, Job, Marks
+from monai_ssl_plugin.cases.images import read_header
+from monai_ssl_plugin.errors import InputError
+from monai_ssl_plugin.progress import attempt_all
+
+
+def inspect_cases(cases: list[Case], job: Job, frame: Frame = "LPS") -> dict[str, str]:
+    """Read each case's headers and bring its annotations into LPS. Returns the cause for each case that fails."""
+
+    def inspect(case: Case) -> None:
+        case.headers = {name: read_header(path) for name, path in case.images.items()}
+        if job == "detection":
+            _place_annotations(case, frame)
+
+    outcomes = attempt_all(inspect, cases, "Checking")
+    return {case.id: str(error) for case, error in zip(cases, outcomes, strict=True) if error}
+
+
+def repeated_ids(cases: list[Case]) -> list[str]:
+    counts = Counter(case.id for case in cases)
+    return [f"case '{name}': {count} cases have this id" for name, count in counts.items() if count > 1]
+
+
+def describe(failures: dict[str, str]) -> list[str]:
+    return [f"case '{name}': {cause}" for name, cause in failures.items()]
+
+
+def channel_count(headers: dict[str, Header]) -> int:
+    return sum(header.channels for header in headers.values())
+
+
+def _place_annotations(case: Case, frame: Frame) -> None:
+    if any(header.grid is None for header in case.headers.values()):
+        raise InputError("detection needs a 3D scan, but this image is 2D")
+    grid, written = case.grid, case.lesions.centers
+    inside = grid.contains(to_lps(written, frame, grid))
+    if not inside.all():
+        fitting = [other for other in FRAMES if grid.contains(to_lps(written, other, grid)).all()]
+        hint = f" It would fit with --frame {fitting[0]}." if fitting else ""
+        point = ", ".join(f"{value:g}" for value in written[np.argmin(inside)])
+        raise InputError(f"the lesion at ({point}) is outside its scan, read as {frame}.{hint}")
+
+    def placed(marks: Marks) -> Marks:
+        return replace(marks, centers=to_lps(marks.centers, frame, grid)) if len(marks) else marks
+
+    case.lesions, case.excluded = placed(case.lesions), placed(case.excluded)

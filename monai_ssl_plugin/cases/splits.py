@@ -1,0 +1,107 @@
+"""Splits by patient: stratified, seeded, and the same whatever the order of the rows."""
+
+import hashlib
+from collections import Counter, defaultdict
+from collections.abc import Iterable
+
+from monai_ssl_plugin.cases.case import SPLITS, Case
+from monai_ssl_plugin.errors import InputError
+from monai_ssl_plugin.progress import log
+
+HELD_OUT_SHARES = {"val": 0.15, "test": 0.2}
+Patient = list[Case]
+
+
+def split_problems(cases: Iterable[Case]) -> list[str]:
+    problems = []
+    for patient in _patients(cases):
+        examples = {case.split: case.id for case in patient if case.split}
+        if len(examples) > 1:
+            where = " and ".join(f"{split} (case '{name}')" for split, name in examples.items())
+            problems.append(f"patient '{patient[0].patient}' is in two splits: {where}")
+    return problems
+
+
+def assign_splits(cases: list[Case], seed: int, fold: int | None = None, folds: int = 5) -> None:
+    """Give a split to each case that has none. All of a patient's cases go together.
+
+    With ``fold``, that fold of the labeled patients is the test split; or val, if the data has a test split already.
+    """
+    if fold is not None:
+        _hold_out_fold(cases, seed, fold, folds)
+    given = {case.split for case in cases if case.labeled}
+    open_patients = []
+    for patient in _patients(cases):
+        split = next((case.split for case in patient if case.split), None)
+        _assign(patient, split or "train")
+        if split is None and any(case.labeled for case in patient):
+            open_patients.append(patient)
+    for stratum in _strata(open_patients, seed):
+        for split, share in HELD_OUT_SHARES.items():
+            count = 0 if split in given else max(round(share * len(stratum)), int(len(stratum) >= 3))
+            for _ in range(count):
+                _assign(stratum.pop(), split)
+
+
+def hide_labels(cases: list[Case], fraction: float, seed: int) -> None:
+    """Keep the labels of that fraction of the training patients, and of at least one patient in each class."""
+    for stratum in _strata(_patients(case for case in cases if case.labeled and case.split == "train"), seed):
+        for patient in stratum[max(1, round(fraction * len(stratum))) :]:
+            for case in patient:
+                case.hide_labels()
+
+
+def without_copies(cases: list[Case]) -> list[Case]:
+    """Where one image is in two splits, keep only the case in test, else the one in val."""
+    owners: dict[str, Case] = {}
+    dropped = set()
+    for case in sorted(cases, key=lambda case: -SPLITS.index(case.split)):
+        twin = next((owners[d] for d in case.digests if d in owners and owners[d].split != case.split), None)
+        if twin:
+            log.warning(f"Case '{case.id}' ({case.split}) is left out: '{twin.id}' ({twin.split}) has the same image.")
+            dropped.add(case.id)
+        else:
+            owners.update(dict.fromkeys(case.digests, case))
+    return [case for case in cases if case.id not in dropped]
+
+
+def _hold_out_fold(cases: list[Case], seed: int, fold: int, folds: int) -> None:
+    patients = [patient for patient in _patients(cases) if all(case.split != "test" for case in patient)]
+    held_out = "val" if any(case.split == "test" for case in cases) else "test"
+    for patient in patients:
+        _assign(patient, None)
+    labeled = [patient for stratum in _strata(patients, seed) for patient in stratum if any(c.labeled for c in patient)]
+    if any(case.fold is not None for case in cases):
+        chosen = [patient for patient in labeled if any(case.fold == fold for case in patient)]
+    else:
+        chosen = labeled[fold::folds] if fold < folds else []
+    if not chosen:
+        raise InputError(f"fold {fold} has no labeled case. Folds count from 0, and `folds` is {folds}")
+    for patient in chosen:
+        _assign(patient, held_out)
+
+
+def _assign(patient: Patient, split: str | None) -> None:
+    for case in patient:
+        case.split = split
+
+
+def _patients(cases: Iterable[Case]) -> list[Patient]:
+    groups = defaultdict(list)
+    for case in cases:
+        groups[case.patient].append(case)
+    return list(groups.values())
+
+
+def _strata(patients: list[Patient], seed: int) -> list[list[Patient]]:
+    """Patients by their rarest class, each group shuffled."""
+    classes = [set().union(*(case.classes for case in patient)) for patient in patients]
+    counts = Counter(name for names in classes for name in names)
+    strata = defaultdict(list)
+    for patient, names in zip(patients, classes, strict=True):
+        strata[min(names, key=lambda name: (counts[name], name), default="")].append(patient)
+
+    def lot(patient: Patient) -> bytes:
+        return hashlib.sha256(f"{seed}:{patient[0].patient}".encode()).digest()
+
+    return [sorted(strata[name], key=lot) for name in sorted(strata)]

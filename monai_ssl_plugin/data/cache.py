@@ -1,0 +1,72 @@
+"""Decoded cases on disk, as arrays that can be memory-mapped."""
+
+import hashlib
+import json
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any, Protocol
+
+import numpy as np
+import torch
+
+from monai_ssl_plugin import distributed
+from monai_ssl_plugin.cases.case import Case
+from monai_ssl_plugin.cases.checks import describe
+from monai_ssl_plugin.errors import InputError, refuse
+from monai_ssl_plugin.files import atomic
+from monai_ssl_plugin.progress import attempt_all
+
+# Raise this whenever a decoder's result changes, so that shared caches are rebuilt.
+DECODER_VERSION = 1
+
+
+class Decoder(Protocol):
+    def decode(self, case: Case) -> np.ndarray: ...
+
+    def cache_key(self, case: Case) -> Any:
+        """Everything that ``decode``'s result depends on."""
+
+
+def content_key(content: Any) -> str:
+    return hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()[:32]
+
+
+def cached_array(folder: Path, key: Any, build: Callable[[], np.ndarray]) -> np.ndarray:
+    name = content_key([DECODER_VERSION, key])
+    path = folder / name[:2] / f"{name}.npy"
+    try:
+        return np.load(path, mmap_mode="r")
+    except (FileNotFoundError, ValueError, EOFError):  # absent, or cut short by a power failure
+        array = build()
+        with atomic(path, durable=False) as partial:
+            np.save(partial, array)
+        return array
+
+
+class CaseDataset(torch.utils.data.Dataset):
+    """Cases as a decoder gives them. With a ``cache_dir``, each is decoded once and then memory-mapped."""
+
+    def __init__(self, cases: Sequence[Case], decoder: Decoder, cache_dir: Path | None = None) -> None:
+        self.cases, self.decoder, self.cache_dir = list(cases), decoder, cache_dir
+
+    def __len__(self) -> int:
+        return len(self.cases)
+
+    def __getitem__(self, index: int) -> dict[str, Any]:
+        return {"image": torch.from_numpy(np.array(self.array(index)))}
+
+    def array(self, index: int) -> np.ndarray:
+        case = self.cases[index]
+        if self.cache_dir is None:
+            return self.decoder.decode(case)
+        return cached_array(self.cache_dir, self.decoder.cache_key(case), lambda: self.decoder.decode(case))
+
+    def problems(self) -> list[str]:
+        """Decode every case that isn't cached yet, each on one rank only, and say which fail."""
+        share = range(distributed.rank(), len(self), distributed.world_size())
+        outcomes = attempt_all(lambda index: self.array(index).shape, share, "Caching", threads=2)
+        failures = {self.cases[i].id: str(o) for i, o in zip(share, outcomes, strict=True) if isinstance(o, InputError)}
+        return [problem for part in distributed.gather(describe(failures)) for problem in part]
+
+    def fill_cache(self) -> None:
+        refuse(self.problems())

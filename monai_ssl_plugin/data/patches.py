@@ -1,0 +1,145 @@
+"""Cutting turned and zoomed training patches from memory-mapped scans."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch.nn.utils.rnn import pad_sequence
+
+from monai_ssl_plugin import distributed
+from monai_ssl_plugin.cases.grid import turned_sizes
+from monai_ssl_plugin.data.cache import CaseDataset
+from monai_ssl_plugin.data.detection_plan import DetectionPlan
+from monai_ssl_plugin.geometry.anchors import IGNORED, PADDING
+from monai_ssl_plugin.geometry.boxes import centers_and_sizes, corner_boxes
+
+ON_LESION, ON_FALSE_ALARM = 0.5, 0.35
+
+
+@dataclass
+class Stream:
+    """Where the patches of one kind of scan are cut. A spot is a row ``(scan, x, y, z)``."""
+
+    scans: list[int] = field(default_factory=list)
+    lesions: np.ndarray = field(default_factory=lambda: np.empty((0, 4)))
+    false_alarms: np.ndarray = field(default_factory=lambda: np.empty((0, 4)))
+
+    def draw(self, rng: np.random.Generator) -> tuple[int, np.ndarray | None]:
+        """A scan, and the point that the patch must hold, if any. Every lesion is as likely as any other."""
+        kind = rng.random()
+        spots = self.lesions if kind < ON_LESION else self.false_alarms if kind < ON_LESION + ON_FALSE_ALARM else ()
+        if len(spots):
+            spot = spots[rng.integers(len(spots))]
+            return int(spot[0]), spot[1:]
+        return self.scans[rng.integers(len(self.scans))], None
+
+
+class PatchDataset(torch.utils.data.Dataset):
+    """An epoch of patches, in batch order. A patch depends only on the seed, rank, step and the streams.
+
+    Args:
+        scans: the labeled and unlabeled training scans.
+        batch_size: patches per step.
+        unlabeled_per_batch: how many of them, the last ones, come from unlabeled scans from ``first_unlabeled_step`` on.
+        zoom: the largest factor by which a patch is enlarged or shrunk.
+        rotate: turn patches freely. Otherwise they get a cube symmetry.
+    """
+
+    def __init__(
+        self,
+        scans: CaseDataset,
+        plan: DetectionPlan,
+        steps_per_epoch: int,
+        batch_size: int,
+        unlabeled_per_batch: int = 0,
+        first_unlabeled_step: int = 0,
+        zoom: float = 1.5,
+        rotate: bool = True,
+        seed: int = 0,
+    ) -> None:
+        self.scans, self.plan, self.steps_per_epoch, self.batch_size = scans, plan, steps_per_epoch, batch_size
+        self.unlabeled_per_batch, self.first_unlabeled_step = unlabeled_per_batch, first_unlabeled_step
+        self.zoom, self.rotate, self.seed, self.rank, self.epoch = zoom, rotate, seed, distributed.rank(), 0
+        self.annotations: dict[int, tuple[np.ndarray, np.ndarray]] = {}
+        """Each scan's boxes and their labels: a class or ``IGNORED``. Pseudo-labels are put here too."""
+        for index, case in enumerate(scans.cases):
+            if case.labeled:
+                labels = [plan.classes.index(name) for name in case.lesions.labels] + [IGNORED] * len(case.excluded)
+                boxes = np.concatenate([plan.boxes(case, case.lesions), plan.boxes(case, case.excluded)])
+                self.annotations[index] = boxes, np.array(labels, int)
+        lesions = [spots(i, boxes[labels >= 0]) for i, (boxes, labels) in self.annotations.items()]
+        self.labeled = Stream(list(self.annotations), np.concatenate(lesions))
+        self.unlabeled = Stream([index for index, case in enumerate(scans.cases) if not case.labeled])
+
+    def set_epoch(self, epoch: int) -> None:
+        """Epochs count from 0."""
+        self.epoch = epoch
+
+    def __len__(self) -> int:
+        return self.steps_per_epoch * self.batch_size
+
+    def __getitem__(self, index: int) -> dict[str, Any]:
+        if index >= len(self):
+            raise IndexError(index)
+        step, slot = divmod(self.epoch * len(self) + index, self.batch_size)
+        rng = np.random.default_rng([self.seed, self.rank, step, slot])
+        is_late_slot = step >= self.first_unlabeled_step and slot >= self.batch_size - self.unlabeled_per_batch
+        scan, point = (self.unlabeled if is_late_slot and self.unlabeled.scans else self.labeled).draw(rng)
+        voxels, size = self.scans.array(scan), self.plan.patch_size
+        to_scan = self._linear_map(rng)
+        if point is None:
+            point = rng.uniform(0, voxels.shape[1:])
+        origin = point - to_scan @ rng.uniform(size / 16, size * 15 / 16, 3)
+
+        boxes, labels = self.annotations.get(scan, (np.empty((0, 6)), np.empty(0, int)))
+        centers, sizes = centers_and_sizes(boxes)
+        to_patch = np.linalg.inv(to_scan)
+        boxes = corner_boxes((centers - origin) @ to_patch.T, turned_sizes(sizes, to_patch))
+        touching = ((boxes[:, 3:] > 0) & (boxes[:, :3] < size)).all(1)
+        return {
+            "image": cut_patch(voxels, origin, to_scan, size),
+            "box": torch.from_numpy(boxes[touching]).float(),
+            "label": torch.from_numpy(labels[touching]),
+            "annotated": scan in self.annotations,
+        }
+
+    def _linear_map(self, rng: np.random.Generator) -> np.ndarray:
+        """From steps in the patch to steps in the scan."""
+        # With its columns' signs drawn anew, the Q of a Gaussian matrix is uniform over rotations and reflections.
+        turn = np.linalg.qr(rng.normal(size=(3, 3)))[0] if self.rotate else np.eye(3)[rng.permutation(3)]
+        return turn * rng.choice([-1, 1], 3) * self.zoom ** rng.uniform(-1, 1) * (self.zoom**0.3) ** rng.uniform(-1, 1, 3)
+
+
+def spots(scan: int, boxes: np.ndarray) -> np.ndarray:
+    return np.c_[np.full(len(boxes), scan), centers_and_sizes(boxes[:, :6])[0]]
+
+
+def cut_patch(voxels: np.ndarray, origin: np.ndarray, to_scan: np.ndarray, size: int) -> torch.Tensor:
+    """Sample the scan at ``origin + to_scan @ position``, reading only the part that is needed. Outside it is 0."""
+    reach = to_scan * size
+    shape = np.array(voxels.shape[1:])
+    low = np.floor(origin + reach.clip(max=0).sum(1) - 1).astype(int).clip(0, shape - 1)
+    high = np.ceil(origin + reach.clip(min=0).sum(1) + 1).astype(int).clip(low + 1, shape)
+    region = torch.from_numpy(np.array(voxels[:, low[0] : high[0], low[1] : high[1], low[2] : high[2]])).float()
+    # grid_sample wants positions from -1 to 1, with the last axis first.
+    scale = 2 / (high - low)
+    steps = ((np.arange(size) + 0.5)[:, None] * (to_scan.T * scale)[:, None])[..., ::-1].astype(np.float32)
+    x, y, z = torch.from_numpy(steps)
+    x = x + torch.from_numpy(((origin - low) * scale - 1)[::-1].astype(np.float32))
+    grid = (x[:, None] + y).repeat(1, 1, size) + z.flatten()
+    return F.grid_sample(region[None], grid.view(1, size, size, size, 3), align_corners=False)[0]
+
+
+def collate_patches(items: Sequence[dict[str, Any]]) -> dict[str, Any]:
+    """Stack patches and pad their boxes. ``annotated`` counts the leading patches whose boxes are known."""
+    boxes = pad_sequence([torch.zeros(1, 6), *(item["box"] for item in items)], batch_first=True)
+    labels = pad_sequence([torch.tensor([PADDING]), *(item["label"] for item in items)], True, PADDING)
+    return {
+        "image": torch.stack([item["image"] for item in items]),
+        "box": boxes[1:],
+        "label": labels[1:],
+        "annotated": sum(item["annotated"] for item in items),
+    }

@@ -1,0 +1,131 @@
+"""Between epochs, the teacher reads whole training scans, and tells the patch data set where to look."""
+
+from math import prod
+from typing import Any
+
+import numpy as np
+import torch
+from ignite.engine import Engine, Events
+
+from monai_ssl_plugin.data.patches import PatchDataset, Stream, spots
+from monai_ssl_plugin.geometry.anchors import IGNORED
+from monai_ssl_plugin.geometry.boxes import centers_and_sizes
+from monai_ssl_plugin.inferers.evaluator import CaseEvaluator
+from monai_ssl_plugin.progress import log
+
+FALSE_ALARMS_PER_SCAN = 8
+DOUBTFUL_FACTOR = 5
+SUSPICIOUS_RATIO = 10
+LABELED_SHARE_OF_BUDGET = 0.1
+
+
+class Scout:
+    """Finds hard negatives in labeled scans, and candidates or pseudo-labels in unlabeled ones.
+
+    Args:
+        evaluator: predicts the scans of ``patches`` with the teacher.
+        unlabeled: ``"random"`` leaves unlabeled patches where they fall; ``"candidates"`` places them on the best
+            detections; ``"pseudo_labels"`` also makes those the scans' lesions.
+        rounds: how often the unlabeled scans are read in the run.
+        megavoxels: the most that one round reads. A larger pool is read in turns.
+        confidence: a detection above it counts as a guessed lesion in the log.
+        lesion_factor: pseudo-labels, as a multiple of the count that the labeled scans' rate predicts.
+    """
+
+    def __init__(
+        self,
+        patches: PatchDataset,
+        evaluator: CaseEvaluator,
+        hard_negatives: bool = True,
+        unlabeled: str = "candidates",
+        rounds: int = 3,
+        megavoxels: float = 250,
+        confidence: float = 0.8,
+        lesion_factor: float = 1.0,
+    ) -> None:
+        self.patches, self.evaluator, self.hard_negatives, self.mode = patches, evaluator, hard_negatives, unlabeled
+        self.rounds, self.budget, self.confidence, self.lesion_factor = rounds, megavoxels * 1e6, confidence, lesion_factor
+        self.pool = patches.unlabeled.scans
+        self.voxels = [prod(patches.plan.grid(case).shape) for case in patches.scans.cases]
+        self.found: dict[int, np.ndarray] = {}
+        """Each scan's latest detections, with the scan read longest ago first."""
+        self._revise()
+
+    def attach(self, engine: Engine) -> None:
+        engine.add_event_handler(Events.EPOCH_STARTED, self)
+
+    def __call__(self, engine: Engine) -> None:
+        epoch, epochs = engine.state.epoch - 1, engine.state.max_epochs or 1
+        if epoch == 0:
+            return
+        if self.hard_negatives:
+            self._read(self.patches.labeled.scans, self.budget * LABELED_SHARE_OF_BUDGET)
+        first = max(1, -(-self.patches.first_unlabeled_step // self.patches.steps_per_epoch))
+        if self.pool and epoch in {first + (epochs - first) * k // self.rounds for k in range(self.rounds)}:
+            self._read(self.pool, self.budget)
+            self._report(engine)
+        self._revise()
+
+    def _read(self, scans: list[int], budget: float) -> None:
+        age = {scan: position for position, scan in enumerate(self.found)}
+        queue = sorted(np.random.default_rng(self.patches.seed).permutation(scans).tolist(), key=lambda s: age.get(s, -1))
+        count = max(1, np.searchsorted(np.cumsum([self.voxels[scan] for scan in queue]), budget, side="right"))
+        for scan, rows in self.evaluator.predict(queue[:count]).items():
+            self.found.pop(scan, None)
+            self.found[scan] = rows
+
+    def _report(self, engine: Engine) -> None:
+        guessed = np.mean([(self.found[scan][:, 6] > self.confidence).sum() for scan in self.pool if scan in self.found])
+        labeled = len(self.patches.labeled.lesions) / len(self.patches.labeled.scans)
+        engine.state.metrics.update(guessed_lesions_per_scan=float(guessed), labeled_lesions_per_scan=labeled)
+        if not labeled / SUSPICIOUS_RATIO < guessed < labeled * SUSPICIOUS_RATIO:
+            log.warning(f"The teacher guesses {guessed:.2f} lesions per unlabeled scan; labeled ones have {labeled:.2f}.")
+
+    def _revise(self) -> None:
+        patches, alarms = self.patches, [np.empty((0, 4))]
+        for scan in patches.labeled.scans:
+            if scan in self.found:
+                alarms.append(spots(scan, _apart(self.found[scan], patches.annotations[scan][0])[:FALSE_ALARMS_PER_SCAN]))
+        patches.labeled.false_alarms = np.concatenate(alarms)
+        read = [scan for scan in self.pool if scan in self.found]
+        if self.mode == "pseudo_labels":
+            patches.unlabeled = self._pseudo_labeled(read) if read else Stream()
+        elif self.mode == "candidates" and read:
+            sure, _ = self._thresholds(read)
+            candidates = [spots(scan, self.found[scan][self.found[scan][:, 6] >= sure]) for scan in read]
+            patches.unlabeled = Stream(self.pool, np.concatenate(candidates))
+
+    def _thresholds(self, read: list[int]) -> tuple[float, float]:
+        """The scores of the last detection taken as a lesion, and of the last that might be one."""
+        labeled = self.patches.labeled
+        expected = len(labeled.lesions) / len(labeled.scans) * len(read)
+        scores = np.sort(np.concatenate([[0.0], *(self.found[scan][:, 6] for scan in read)]))[::-1]
+        ranks = np.ceil([expected * self.lesion_factor, expected * DOUBTFUL_FACTOR]).astype(int)
+        sure, doubtful = scores[np.minimum(ranks, len(scores)) - 1]
+        return sure, min(sure, doubtful)
+
+    def _pseudo_labeled(self, read: list[int]) -> Stream:
+        """A missed lesion must not become a hard negative, so the detections next in rank are ignored."""
+        sure, doubtful = self._thresholds(read)
+        lesions, alarms = [], []
+        for scan in read:
+            rows = self.found[scan]
+            kept = rows[rows[:, 6] >= doubtful]
+            labels = np.where(kept[:, 6] >= sure, kept[:, 7], IGNORED).astype(int)
+            self.patches.annotations[scan] = kept[:, :6], labels
+            lesions.append(spots(scan, kept[labels >= 0]))
+            alarms.append(spots(scan, _apart(rows, kept[:, :6])[: FALSE_ALARMS_PER_SCAN // 2]))
+        return Stream(read, np.concatenate(lesions), np.concatenate(alarms))
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"found": {scan: torch.from_numpy(rows) for scan, rows in self.found.items()}}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self.found = {scan: rows.numpy() for scan, rows in state["found"].items()}
+        self._revise()
+
+
+def _apart(rows: np.ndarray, boxes: np.ndarray) -> np.ndarray:
+    """The detections whose centers are in none of the boxes."""
+    centers = centers_and_sizes(rows[:, :6])[0][:, None]
+    return rows[~((centers >= boxes[:, :3]) & (centers <= boxes[:, 3:])).all(-1).any(1)]

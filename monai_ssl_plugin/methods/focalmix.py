@@ -1,0 +1,140 @@
+"""One training step of FocalMix (Wang et al., CVPR 2020)."""
+
+from functools import partial
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from monai.engines import PrepareBatch
+from monai.transforms import Randomizable
+from torch import nn
+
+from monai_ssl_plugin.geometry.anchors import AnchorGrid
+from monai_ssl_plugin.geometry.boxes import centers_and_sizes, nms
+from monai_ssl_plugin.geometry.symmetry import symmetries
+from monai_ssl_plugin.inferers.precision import AutocastInferer
+from monai_ssl_plugin.inferers.tiled_detector import NMS_IOU, predict_turned
+from monai_ssl_plugin.losses.soft_focal import SoftFocalLoss
+from monai_ssl_plugin.transforms import AnchorMixUp, ObjectMixUp, RandBatchIntensity
+
+MAX_GUESSED_ANCHORS = 1000
+
+
+class DetectionTargets(NamedTuple):
+    scores: torch.Tensor
+    weights: torch.Tensor
+    """Of each anchor's focal loss."""
+    deltas: torch.Tensor
+    box_weights: torch.Tensor
+
+
+def sharpen(probabilities: torch.Tensor, temperature: float) -> torch.Tensor:
+    return torch.sigmoid(torch.logit(probabilities) / temperature)
+
+
+class FocalMixStep(PrepareBatch, Randomizable):
+    """Turns a batch of patches into the network's input and its anchor targets.
+
+    Args:
+        guesser: the network that predicts targets for unlabeled patches.
+        views: K, the count of cube symmetries that a guess is averaged over.
+        temperature: of the sharpening. 1 leaves guesses as they are.
+        floor: a guess under it counts as background.
+        soft_targets: if false, guesses are rounded to 0 or 1.
+        confidence: the score that a guessed object needs for object-level MixUp.
+        lesion_weight: the weight that each lesion's positive anchors share. None gives every anchor weight 1.
+    """
+
+    def __init__(
+        self,
+        anchors: AnchorGrid,
+        classes: int,
+        guesser: nn.Module,
+        augment: Any = None,
+        views: int = 4,
+        temperature: float = 0.7,
+        floor: float = 0.5,
+        soft_targets: bool = True,
+        image_mixup: bool = True,
+        object_mixup: bool = True,
+        eta: float = 0.2,
+        confidence: float = 0.8,
+        lesion_weight: float | None = 2.0,
+        amp: bool = False,
+    ) -> None:
+        self.anchors, self.classes, self.guesser, self.augment = anchors, classes, guesser, augment or RandBatchIntensity()
+        self.views, self.temperature, self.floor, self.soft_targets = views, temperature, floor, soft_targets
+        self.image_mixup = AnchorMixUp(eta) if image_mixup else None
+        self.object_mixup = ObjectMixUp(eta) if object_mixup else None
+        self.confidence, self.lesion_weight, self.forward = confidence, lesion_weight, AutocastInferer(amp)
+        self.figures: dict[str, torch.Tensor] = {}
+
+    def __call__(  # type: ignore[override]
+        self, batchdata: dict[str, Any], device: Any = None, non_blocking: bool = False, **kwargs: Any
+    ) -> tuple[torch.Tensor, DetectionTargets]:
+        images, boxes, labels = (batchdata[key].to(device, non_blocking=non_blocking) for key in ("image", "box", "label"))
+        known = batchdata["annotated"]
+
+        # 1. Labeled patches get their targets from their boxes.
+        scores, box_share, deltas = self.anchors.targets(boxes, labels, images.shape[2:], self.classes)
+        objects = [(box[label >= 0], label[label >= 0]) for box, label in zip(batchdata["box"], batchdata["label"], strict=True)]
+        share = box_share.clone()
+        # 2. Unlabeled patches get theirs from a guess.
+        if known < len(images):
+            scores[known:], share[known:], objects[known:] = self.guess(images[known:])
+        weights = torch.where(share > 0, share * self.lesion_weight, 1) if self.lesion_weight else torch.ones_like(share)
+        # 3. Image-level MixUp. Boxes are regressed for the dominant image only.
+        if self.image_mixup:
+            images, scores, weights = self.image_mixup(images, scores, weights)
+        # 4. Object-level MixUp, which leaves the targets.
+        if self.object_mixup:
+            images = self.object_mixup(images, *zip(*objects, strict=True))
+        return self.augment(images), DetectionTargets(scores, weights, deltas, box_share)
+
+    @torch.no_grad()
+    def guess(self, images: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor, list[tuple[torch.Tensor, torch.Tensor]]]:
+        """Anchor targets, each anchor's share of its object, and the confident objects with their classes."""
+        views = [symmetries(3)[index] for index in self.R.choice(48, self.views, replace=False)]
+        output = predict_turned(images, partial(self.forward, network=self.guesser.eval()), self.anchors, views)
+        average = output[:, :-6]
+        self.figures = {"background_guess": average[..., ::7].median()}
+        targets = sharpen(average, self.temperature) if self.soft_targets else average.round()
+        targets = targets * (average >= self.floor)
+
+        anchors = self.anchors.anchors(images.shape[2:], images.device)
+        share, objects = torch.zeros_like(average[:, :1]), []
+        for patch, (scores, classes) in enumerate(zip(*average.max(1), strict=True)):
+            members = (scores >= 0.5).nonzero()[:, 0]
+            members = members[scores[members].argsort(descending=True, stable=True)[:MAX_GUESSED_ANCHORS]]
+            boxes = self.anchors.decode(output[patch, -6:, members], anchors[:, members])
+            peaks = nms(boxes, scores[members], NMS_IOU)
+            if len(peaks):
+                centers = centers_and_sizes(boxes)[0]
+                owners = torch.cdist(centers, centers[peaks]).argmin(1)
+                share[patch, 0, members] = 1 / owners.bincount()[owners]
+            peaks = peaks[scores[members[peaks]] >= self.confidence]
+            objects.append((boxes[peaks], classes[members[peaks]]))
+        return targets, share, objects
+
+    def set_random_state(self, seed: int | None = None, state: np.random.RandomState | None = None) -> Self:
+        super().set_random_state(seed, state)
+        for mixup in filter(None, (self.image_mixup, self.object_mixup)):
+            mixup.set_random_state(state=self.R)
+        return self
+
+
+class FocalMixLoss(nn.Module):
+    """5. The soft-target focal loss of all anchors, plus smooth L1 on the boxes of labeled lesions, per patch."""
+
+    def __init__(self, alpha0: float = 0.05, alpha1: float = 0.95, gamma: float = 2.0, box_weight: float = 1.0) -> None:
+        super().__init__()
+        self.focal, self.box_weight = SoftFocalLoss(alpha0, alpha1, gamma, reduction="none"), box_weight
+        self.figures: dict[str, torch.Tensor] = {}
+
+    def forward(self, output: torch.Tensor, targets: DetectionTargets) -> torch.Tensor:
+        logits, deltas = output.float().split([output.shape[1] - 6, 6], dim=1)
+        focal = (self.focal(logits, targets.scores) * targets.weights).sum() / len(output)
+        box = (F.smooth_l1_loss(deltas, targets.deltas, reduction="none", beta=0.1) * targets.box_weights).sum() / len(output)
+        self.figures = {"focal": focal.detach(), "box": box.detach()}
+        return focal + self.box_weight * box

@@ -1,0 +1,5 @@
+"""The bundles' networks, and modules for your own."""
+
+from monai_ssl_plugin.networks.pyramid import PyramidDetector
+
+__all__ = ["PyramidDetector"]

@@ -1,0 +1,121 @@
+"""The top-level keys of the configs, checked and in their true types. The configs hold the defaults."""
+
+import os
+from pathlib import Path
+from typing import Annotated, Any, ClassVar, Literal
+
+import torch
+from pydantic import BaseModel, ConfigDict, Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
+from pydantic import ValidationInfo, field_validator, model_validator
+
+from monai_ssl_plugin.cases.annotations import Frame
+from monai_ssl_plugin.data.volume_prep import Modality
+from monai_ssl_plugin.inferers.precision import has_fast_bf16
+
+Share = Annotated[float, Field(ge=0, le=1)]
+
+
+class Options(BaseModel):
+    """What evaluation and inference take."""
+
+    model_config = ConfigDict(arbitrary_types_allowed=True, allow_inf_nan=False)
+
+    bundle_root: Path
+    dataset_dir: Path | None
+    output_dir: Path
+    cache_dir: Path | None = None
+    device: torch.device
+    amp: bool
+    num_workers: NonNegativeInt
+    frame: Frame = "LPS"
+    test_views: Annotated[int, Field(ge=1, le=48)] = 1
+    exports: list[Literal["slicer", "nndetection", "nndetection_task"]] = []
+
+    @field_validator("device", mode="before")
+    @classmethod
+    def _choose_device(cls, name: Any) -> torch.device:
+        try:
+            device = torch.device(("cuda" if torch.cuda.is_available() else "cpu") if name == "auto" else name)
+        except (RuntimeError, TypeError):
+            raise ValueError("should be auto, cpu, cuda or cuda:N") from None
+        if device.type == "cuda" and device.index is None:
+            device = torch.device("cuda", int(os.environ.get("LOCAL_RANK", 0)))
+        if device.type == "cuda" and device.index >= torch.cuda.device_count():
+            raise ValueError(f"needs a GPU, and torch sees {torch.cuda.device_count()}")
+        return device
+
+    @field_validator("amp", "num_workers", mode="before")
+    @classmethod
+    def _fit_device(cls, value: Any, info: ValidationInfo) -> Any:
+        device = info.data.get("device", torch.device("cpu"))
+        if value != "auto":
+            return value
+        if info.field_name == "amp":
+            return has_fast_bf16(device)
+        # On a CPU, workers would only take cores from the network.
+        return 0 if device.type == "cpu" else min(8, (os.cpu_count() or 1) // int(os.environ.get("LOCAL_WORLD_SIZE", 1)))
+
+    @field_validator("exports", mode="before")
+    @classmethod
+    def _listed(cls, value: Any) -> Any:
+        return value.strip("[]").replace(" ", "").split(",") if isinstance(value, str) else value
+
+
+class TrainingOptions(Options):
+    MAY_CHANGE: ClassVar[set[str]] = {*Options.model_fields, "unlabeled_dir", "epochs", "learning_rate", "compile", "tensorboard"}
+    """These may differ when a run is resumed."""
+
+    method: str
+    size: str
+    seed: NonNegativeInt
+    epochs: PositiveInt
+    steps_per_epoch: PositiveInt
+    batch_size: Annotated[int, Field(ge=2)]
+    learning_rate: PositiveFloat
+    weight_decay: NonNegativeFloat
+    ema_decay: Share
+    pretrained: bool | Path = Field(union_mode="left_to_right")
+    start_from: Path | None
+    fold: NonNegativeInt | None
+    folds: Annotated[int, Field(ge=2)]
+    unlabeled_dir: Path | None
+    labeled_fraction: Annotated[float, Field(gt=0, le=1)]
+    modality: Modality
+    compile: bool
+    tensorboard: bool
+
+
+class SemiSupervisedOptions(TrainingOptions):
+    unlabeled_per_batch: NonNegativeInt
+
+
+class DetectionOptions(SemiSupervisedOptions):
+    spacing: PositiveFloat | None
+    patch_size: PositiveInt
+    anchors_per_cell: PositiveInt
+    widths: list[PositiveInt]
+    blocks: list[NonNegativeInt]
+    pyramid_width: PositiveInt
+    rotate: bool
+    zoom: Annotated[float, Field(ge=1)]
+    hard_negatives: bool
+    lesion_weight: NonNegativeFloat
+    warmup: Share
+    guess_views: Annotated[int, Field(ge=1, le=48)]
+    temperature: PositiveFloat
+    soft_targets: bool
+    guess_floor: Share
+    averaged_teacher: bool
+    unlabeled_patches: Literal["random", "candidates", "pseudo_labels"]
+    image_mixup: bool
+    object_mixup: bool
+    lesion_factor: PositiveFloat
+    scout_rounds: PositiveInt
+    scout_views: Annotated[int, Field(ge=1, le=48)]
+    scout_megavoxels: PositiveFloat
+
+    @model_validator(mode="after")
+    def _leave_a_labeled_patch(self) -> "DetectionOptions":
+        if self.unlabeled_per_batch >= self.batch_size:
+            raise ValueError(f"unlabeled_per_batch ({self.unlabeled_per_batch}) must be below batch_size")
+        return self

@@ -1,0 +1,27 @@
+"""Where the bundles that come with the package are."""
+
+from pathlib import Path
+
+from monai_ssl_plugin.errors import InputError, nearest_name
+
+BUNDLES = {
+    "detection": "focalmix_lesion_detection",
+    "classification": "stsc_classification",
+    "grading": "mgiml_cancer_grading",
+}
+
+
+def bundle_job(name: str) -> str:
+    """The job of a bundle, given by its full name, its method (``focalmix``) or the job itself."""
+    for job, bundle in BUNDLES.items():
+        if name.casefold() in (job, bundle, bundle.partition("_")[0]):
+            return job
+    names = list(BUNDLES.values())
+    raise InputError(f"no bundle is called '{name}'. There are {', '.join(names)}.{nearest_name(name, names)}")
+
+
+def bundle_folder(name: str) -> Path:
+    package = Path(__file__).resolve().parent
+    # A wheel has the bundles inside the package, and a checkout has them beside it.
+    home = package if (package / "bundles").is_dir() else package.parent
+    return home / "bundles" / BUNDLES[bundle_job(name)]

@@ -1,0 +1,17 @@
+"""Transforms for any MONAI pipeline."""
+
+from monai_ssl_plugin.transforms.cube_symmetry import CubeSymmetry, CubeSymmetryd, RandCubeSymmetry, RandCubeSymmetryd
+from monai_ssl_plugin.transforms.intensity import RandBatchIntensity
+from monai_ssl_plugin.transforms.mixup import AnchorMixUp, AnchorMixUpd, ObjectMixUp, ObjectMixUpd
+
+__all__ = [
+    "AnchorMixUp",
+    "AnchorMixUpd",
+    "CubeSymmetry",
+    "CubeSymmetryd",
+    "ObjectMixUp",
+    "ObjectMixUpd",
+    "RandBatchIntensity",
+    "RandCubeSymmetry",
+    "RandCubeSymmetryd",
+]
