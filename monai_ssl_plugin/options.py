@@ -1,12 +1,13 @@
 """The top-level keys of the configs, checked and in their true types. The configs hold the defaults."""
 
 import os
+from math import ceil
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal
 
 import torch
 from pydantic import BaseModel, ConfigDict, Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
-from pydantic import ValidationInfo, field_validator, model_validator
+from pydantic import ValidationInfo, field_validator
 
 from monai_ssl_plugin.cases.annotations import Frame
 from monai_ssl_plugin.data.volume_prep import Modality
@@ -86,7 +87,11 @@ class TrainingOptions(Options):
 
 
 class SemiSupervisedOptions(TrainingOptions):
-    unlabeled_per_batch: NonNegativeInt
+    unlabeled_share: Annotated[float, Field(ge=0, lt=1)]
+
+    @property
+    def unlabeled_per_batch(self) -> int:
+        return min(ceil(self.unlabeled_share * self.batch_size), self.batch_size - 1)
 
 
 class DetectionOptions(SemiSupervisedOptions):
@@ -114,8 +119,24 @@ class DetectionOptions(SemiSupervisedOptions):
     scout_views: Annotated[int, Field(ge=1, le=48)]
     scout_megavoxels: PositiveFloat
 
-    @model_validator(mode="after")
-    def _leave_a_labeled_patch(self) -> "DetectionOptions":
-        if self.unlabeled_per_batch >= self.batch_size:
-            raise ValueError(f"unlabeled_per_batch ({self.unlabeled_per_batch}) must be below batch_size")
-        return self
+
+class ImageOptions(TrainingOptions):
+    backbone: str
+    image_size: Annotated[int, Field(ge=16)]
+    dropout: Share
+    flips: bool | None
+    class_weight_power: Share
+
+
+class ClassificationOptions(SemiSupervisedOptions, ImageOptions):
+    backbone_3d: str
+    width_3d: PositiveFloat
+    volume_size: Annotated[int, Field(ge=8)]
+    consistency_weight: NonNegativeFloat
+    spatial_weight: NonNegativeFloat
+    temporal_weight: NonNegativeFloat
+    pseudo_label_weight: NonNegativeFloat
+    confidence: Share
+    ramp: Share
+    temporal_start: Share
+    weak_teacher_view: bool

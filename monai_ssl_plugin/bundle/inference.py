@@ -14,7 +14,7 @@ from monai_ssl_plugin.cases.layouts import read_cases
 from monai_ssl_plugin.cases.layouts.source import Source
 from monai_ssl_plugin.errors import InputError, ProblemsError, refuse
 from monai_ssl_plugin.files import write_csv
-from monai_ssl_plugin.handlers.checkpoints import load_tensors
+from monai_ssl_plugin.networks.weights import load_tensors
 from monai_ssl_plugin.inferers.evaluator import CaseEvaluator
 from monai_ssl_plugin.inferers.precision import place
 from monai_ssl_plugin.options import Options

@@ -17,7 +17,7 @@ from monai_ssl_plugin.bundle.evaluation import Evaluation
 from monai_ssl_plugin.bundle.read_options import PATH_KEYS
 from monai_ssl_plugin.bundle.run_folder import FORMAT_VERSION
 from monai_ssl_plugin.files import write_json, write_text
-from monai_ssl_plugin.handlers.checkpoints import save_tensors
+from monai_ssl_plugin.networks.weights import save_tensors
 from monai_ssl_plugin.report.page import format_cell
 from monai_ssl_plugin.shipped import BUNDLES, bundle_folder
 

@@ -13,7 +13,7 @@ from monai_ssl_plugin.bundle.evaluation import Evaluation, record_splits
 from monai_ssl_plugin.bundle.publish import publish
 from monai_ssl_plugin.bundle.read_options import read_options
 from monai_ssl_plugin.bundle.run_folder import RunFolder
-from monai_ssl_plugin.cases.case import Case, Cohort
+from monai_ssl_plugin.cases.case import Case, Cohort, class_names
 from monai_ssl_plugin.cases.cohort import read_checked, split_cohort
 from monai_ssl_plugin.cases.generated import GENERATORS
 from monai_ssl_plugin.data.cache import content_key
@@ -85,6 +85,8 @@ class TrainingRun:
         options = self.options
         if getattr(options, "unlabeled_per_batch", 0) and not self.unlabeled:
             self.notices.append("There are no unlabeled cases, so training is supervised.")
+        if untrained := sorted(set(class_names(self.cases)) - set(class_names(self.cases.labeled()))):
+            self.notices.append(f"No labeled training case has the class {', '.join(untrained)}.")
         if not self.cases.labeled("val"):
             self.notices.append("There are no val cases, so the last epoch's model is kept.")
         log.info(f"Method {options.method}, size {options.size}, on {options.device} in {'bf16' if options.amp else 'fp32'}.")
@@ -104,7 +106,7 @@ class TrainingRun:
         def score() -> float | None:
             cases = evaluator.dataset.cases
             predictions = list(evaluator.predict().values())
-            return self.task.key_score(self.task.score(cases, predictions, resamples=0)) if cases else None
+            return self.task.key_score(self.task.score(cases, predictions, intervals=False)) if cases else None
 
         return BestModel(evaluator.network, score, f"val_{self.task.score_name}")
 

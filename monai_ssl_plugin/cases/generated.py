@@ -3,9 +3,11 @@
 from pathlib import Path
 
 import numpy as np
+from PIL import Image
 from scipy.ndimage import gaussian_filter
 
 from monai_ssl_plugin.cases.annotations import CENTER
+from monai_ssl_plugin.cases.case import MODALITIES
 from monai_ssl_plugin.cases.grid import Grid
 from monai_ssl_plugin.cases.volumes import write_volume
 from monai_ssl_plugin.files import write_csv
@@ -39,4 +41,35 @@ def generate_detection(folder: Path) -> None:
     write_csv(folder / "cases.csv", ["id", "image", "split", "labeled"], cases)
 
 
-GENERATORS = {"detection": generate_detection}
+def _spots(rng: np.random.Generator, kind: int, tint: tuple[float, float, float]) -> Image.Image:
+    """A noisy picture whose spots are larger and fewer for a higher ``kind``."""
+    pattern = gaussian_filter(rng.normal(size=(48, 48)), 0.8 * 2**kind, mode="wrap")
+    pixels = (0.35 + 0.45 * (pattern > pattern.std() / 2))[..., None] * tint + rng.normal(0, 0.05, (48, 48, 3))
+    return Image.fromarray((pixels.clip(0, 1) * 255).astype(np.uint8))
+
+
+def generate_classification(folder: Path) -> None:
+    (folder / "images").mkdir(parents=True, exist_ok=True)
+    rng, cases = np.random.default_rng(0), []
+    for number, (split, labeled) in enumerate(_roles(18, 48, 15, 24)):
+        image = f"images/generated_{number:03d}.png"
+        _spots(rng, number % 3, (1, 0.8, 0.7)).save(folder / image)
+        cases.append([image, split, ("fine", "medium", "coarse")[number % 3] if labeled else ""])
+    write_csv(folder / "cases.csv", ["image", "split", "label"], cases)
+
+
+def generate_grading(folder: Path) -> None:
+    """Of five training cases, one lacks radiology and one lacks pathology."""
+    (folder / "images").mkdir(parents=True, exist_ok=True)
+    rng, cases = np.random.default_rng(0), []
+    for number, (split, _) in enumerate(_roles(45, 0, 15, 24)):
+        name, paths = f"generated_{number:02d}", []
+        for side, tint in enumerate([(1, 1, 1), (0.9, 0.5, 0.9)]):
+            paths.append("" if split == "train" and number % 5 == side else f"images/{name}_{MODALITIES[side]}.png")
+            if paths[-1]:
+                _spots(rng, number % 3, tint).save(folder / paths[-1])
+        cases.append([name, *paths, split, f"G{number % 3 + 1}"])
+    write_csv(folder / "cases.csv", ["id", *MODALITIES, "split", "label"], cases)
+
+
+GENERATORS = {"detection": generate_detection, "classification": generate_classification, "grading": generate_grading}

@@ -10,12 +10,11 @@ from pydantic import BaseModel
 from monai_ssl_plugin.cases.case import Case, Marks, class_names
 from monai_ssl_plugin.cases.grid import Grid
 from monai_ssl_plugin.cases.volumes import MAX_VOXELS
-from monai_ssl_plugin.data.volume_prep import Modality, Window, read_channels, upright_volume, voxel_sample
+from monai_ssl_plugin.data.volume_prep import Modality, Window, fit_windows, read_channels, upright_volume
 from monai_ssl_plugin.errors import InputError
 from monai_ssl_plugin.geometry.anchors import AnchorGrid
 from monai_ssl_plugin.geometry.boxes import corner_boxes
 
-WINDOW_SCANS = 12
 SMALL_LESION_VOXELS = 4.0
 MAX_ANCHORS_PER_CELL = 4
 
@@ -90,22 +89,3 @@ def _spacing(spacings: np.ndarray, diameters: np.ndarray, patch_size: int) -> fl
     typical = np.median(np.sort(spacings, axis=1), axis=0)
     spacing = max(min(typical.prod() ** (1 / 3), np.percentile(diameters, 10) / SMALL_LESION_VOXELS), typical[0])
     return float(f"{max(spacing, np.median(diameters) / (0.4 * patch_size)):.2g}")
-
-
-def fit_windows(cases: Sequence[Case], channels: Sequence[str], modality: Modality) -> list[Window]:
-    """A window for each channel, from a few of the cases. Those that can't be read are reported by the cache."""
-    whole, near, failure = [], [], None
-    for case in cases[:: max(1, len(cases) // WINDOW_SCANS)][:WINDOW_SCANS]:
-        try:
-            voxels = read_channels(case, channels)
-        except InputError as error:
-            failure = InputError(f"case '{case.id}': {error}")
-            continue
-        grid, lesions = case.grid, case.lesions
-        boxes = corner_boxes(grid.to_voxels(lesions.centers), grid.sizes_to_voxels(lesions.sizes) * 2 + 2)
-        regions = [tuple(slice(box[k], box[k + 3]) for k in range(3)) for box in boxes.round().clip(0).astype(int)]
-        whole.append([voxel_sample(channel) for channel in voxels])
-        near.append([np.concatenate([[], *(voxel_sample(channel[r]) for r in regions)]) for channel in voxels])
-    if failure and not whole:
-        raise failure
-    return [Window.fit(w, n, modality) for w, n in zip(zip(*whole, strict=False), zip(*near, strict=False), strict=True)]

@@ -12,7 +12,9 @@ from scipy.ndimage import affine_transform
 from monai_ssl_plugin.cases.case import Case
 from monai_ssl_plugin.cases.grid import Grid
 from monai_ssl_plugin.cases.images import read_image
+from monai_ssl_plugin.data.sampling import read_some
 from monai_ssl_plugin.errors import InputError
+from monai_ssl_plugin.geometry.boxes import corner_boxes
 from monai_ssl_plugin.geometry.symmetry import Symmetry
 
 Modality = Literal["auto", "CT", "MR"]
@@ -68,14 +70,19 @@ def _moments(values: np.ndarray) -> tuple[float, float]:
     return float(tissue.mean()), float(tissue.std()) or 1.0
 
 
-def read_channels(case: Case, names: Sequence[str]) -> list[np.ndarray]:
-    """Each channel on the grid of the case's first image."""
+def channel_order(case: Case, names: Sequence[str]) -> Sequence[str]:
+    """The case's images in the plan's order. A single image may have any name."""
     if len(names) == len(case.images) == 1:
-        names = list(case.images)
+        return list(case.images)
     if sorted(names) != sorted(case.images):
         raise InputError(f"the model takes the images {', '.join(names)}, but the case has {', '.join(case.images)}")
+    return names
+
+
+def read_channels(case: Case, names: Sequence[str]) -> list[np.ndarray]:
+    """Each channel on the grid of the case's first image."""
     channels = []
-    for name in names:
+    for name in channel_order(case, names):
         if (grid := case.headers[name].grid) is None:
             raise InputError(f"{case.images[name].name} is 2D, where a 3D image is needed")
         channels += [_on_grid(voxels, grid, case.grid) for voxels in read_image(case.images[name])]
@@ -109,3 +116,20 @@ def upright_volume(channels: Sequence[np.ndarray], windows: Sequence[Window], gr
     stored_shape = turn.inverse.shape(tuple(shape))
     resized = [resize(window.apply(c)[None], stored_shape).half() for c, window in zip(channels, windows, strict=True)]
     return turn.image(torch.cat(resized)).numpy()
+
+
+def fit_windows(cases: Sequence[Case], names: Sequence[str], modality: Modality) -> list[Window]:
+    """A window for each channel, from a few of the cases."""
+
+    def sample(case: Case) -> list[tuple[np.ndarray, np.ndarray]]:
+        grid, lesions = case.grid, case.lesions
+        boxes = corner_boxes(grid.to_voxels(lesions.centers), grid.sizes_to_voxels(lesions.sizes) * 2 + 2)
+        regions = [tuple(slice(box[k], box[k + 3]) for k in range(3)) for box in boxes.round().clip(0).astype(int)]
+        return [
+            (voxel_sample(voxels), np.concatenate([[], *(voxel_sample(voxels[region]) for region in regions)]))
+            for voxels in read_channels(case, names)
+        ]
+
+    # A case with another count of channels is reported when it is decoded.
+    by_channel = zip(*read_some(cases, sample), strict=False)
+    return [Window.fit([whole for whole, _ in scans], [near for _, near in scans], modality) for scans in by_channel]

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Mapping
 from pathlib import Path
-from pickle import UnpicklingError
 from typing import Any
 
 import torch
@@ -10,23 +9,10 @@ from ignite.engine import Engine, Events
 
 from monai_ssl_plugin import distributed
 from monai_ssl_plugin.errors import InputError
-from monai_ssl_plugin.files import atomic
+from monai_ssl_plugin.networks.weights import load_tensors, save_tensors
 from monai_ssl_plugin.progress import log
 
 GPU_CHECK_INTERVAL = 50
-
-
-def save_tensors(path: Path, content: Any) -> None:
-    # Through a file object, torch stores no file name, and a full disk gives its plain error.
-    with atomic(path) as partial, partial.open("wb") as file:
-        torch.save(content, file)
-
-
-def load_tensors(path: Path) -> Any:
-    try:
-        return torch.load(path, map_location="cpu", weights_only=True)
-    except (OSError, RuntimeError, UnpicklingError, EOFError) as error:
-        raise InputError(f"{path} can't be loaded: {str(error).partition('.')[0]}") from error
 
 
 class Checkpointer:

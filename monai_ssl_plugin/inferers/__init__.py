@@ -1,7 +1,8 @@
 """Calling a network on batches, whole scans and data sets."""
 
+from monai_ssl_plugin.inferers.classifier import FeatureInferer, FlipAverager
 from monai_ssl_plugin.inferers.evaluator import CaseEvaluator
 from monai_ssl_plugin.inferers.precision import AutocastInferer
 from monai_ssl_plugin.inferers.tiled_detector import TiledDetector
 
-__all__ = ["AutocastInferer", "CaseEvaluator", "TiledDetector"]
+__all__ = ["AutocastInferer", "CaseEvaluator", "FeatureInferer", "FlipAverager", "TiledDetector"]

@@ -1,5 +1,7 @@
 """Losses. All are computed in fp32, also under autocast."""
 
+from monai_ssl_plugin.losses.consistency import PredictionConsistencyLoss, PseudoLabelLoss
+from monai_ssl_plugin.losses.relation import RelationConsistencyLoss, TemporalConsistencyLoss, relation_matrix
 from monai_ssl_plugin.losses.soft_focal import SoftFocalLoss
 
-__all__ = ["SoftFocalLoss"]
+__all__ = ["PredictionConsistencyLoss", "PseudoLabelLoss", "RelationConsistencyLoss", "SoftFocalLoss", "TemporalConsistencyLoss", "relation_matrix"]

@@ -1,5 +1,6 @@
 """One training step of each method."""
 
 from monai_ssl_plugin.methods.focalmix import FocalMixLoss, FocalMixStep
+from monai_ssl_plugin.methods.stsc import STSCLoss, STSCStep
 
-__all__ = ["FocalMixLoss", "FocalMixStep"]
+__all__ = ["FocalMixLoss", "FocalMixStep", "STSCLoss", "STSCStep"]

@@ -15,5 +15,5 @@ def resampled_weights(patients: Sequence[Any], resamples: int) -> Iterator[np.nd
 
 
 def interval(draws: np.ndarray) -> list[Any]:
-    """The ends of the central 95% of the draws, along the first axis."""
-    return np.percentile(draws, [2.5, 97.5], axis=0).tolist()
+    """The ends of the central 95% of the draws, along the first axis. Undefined draws are left out."""
+    return np.nanpercentile(draws, [2.5, 97.5], axis=0).tolist()

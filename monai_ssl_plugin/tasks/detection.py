@@ -24,6 +24,7 @@ class DetectionTask(Task):
     plan_type = DetectionPlan
     score_name = "cpm"
     batch_size = 1
+    resamples = 1000
     plan: DetectionPlan
 
     @classmethod
@@ -37,10 +38,10 @@ class DetectionTask(Task):
         labels = [self.plan.classes[int(index)] for index in rows[:, 7]]
         return Marks.of(grid.to_world(centers), grid.sizes_to_world(sizes), labels, rows[:, 6])
 
-    def score(self, cases: Sequence[Case], predictions: Sequence[np.ndarray], resamples: int = 1000) -> dict[str, Any]:
+    def score(self, cases: Sequence[Case], predictions: Sequence[np.ndarray], intervals: bool = True) -> dict[str, Any]:
         scans = [(self.marks(case, rows), case) for case, rows in zip(cases, predictions, strict=True)]
         patients = [case.patient for case in cases]
-        metrics = froc([judge_scan(marks, case.lesions, case.excluded) for marks, case in scans], patients, resamples)
+        metrics = froc([judge_scan(marks, case.lesions, case.excluded) for marks, case in scans], patients, self.resamples * intervals)
         if len(self.plan.classes) > 1:
             metrics["per_class"] = {}
             for name in self.plan.classes:

@@ -23,6 +23,8 @@ class Task(ABC):
     score_name: ClassVar[str]
     batch_size: ClassVar[int]
     """Cases predicted at a time."""
+    resamples: ClassVar[int]
+    """Of the bootstrap."""
 
     def __init__(self, plan: Any, options: Options) -> None:
         self.plan, self.options = self.plan_type.model_validate(plan), options
@@ -35,7 +37,7 @@ class Task(ABC):
         return CaseDataset(cases, self.plan, self.options.cache_dir)
 
     @abstractmethod
-    def score(self, cases: Sequence[Case], predictions: Sequence[np.ndarray], resamples: int = 1000) -> dict[str, Any]:
+    def score(self, cases: Sequence[Case], predictions: Sequence[np.ndarray], intervals: bool = True) -> dict[str, Any]:
         """The metrics of one split."""
 
     def key_score(self, metrics: dict[str, Any]) -> float | None:

@@ -28,7 +28,7 @@ start_from: null
 epochs: null
 steps_per_epoch: null
 batch_size: null
-unlabeled_per_batch: null
+unlabeled_share: null
 learning_rate: null
 spacing: null
 patch_size: null
@@ -64,21 +64,21 @@ lesion_factor: 1.0
 methods:
   auto: {unlabeled_patches: pseudo_labels, image_mixup: false, object_mixup: false}
   paper: {unlabeled_patches: candidates, image_mixup: true, object_mixup: true}
-  supervised: {unlabeled_per_batch: 0, unlabeled_patches: random, image_mixup: false, object_mixup: false}
+  supervised: {unlabeled_share: 0, unlabeled_patches: random, image_mixup: false, object_mixup: false}
 
 sizes:
   tiny:
-    {epochs: 4, steps_per_epoch: 50, batch_size: 4, unlabeled_per_batch: 2, learning_rate: 0.01, patch_size: 24,
+    {epochs: 4, steps_per_epoch: 50, batch_size: 4, unlabeled_share: 0.5, learning_rate: 0.01, patch_size: 24,
      anchors_per_cell: 2, widths: [8, 16, 32], blocks: [0, 1, 1], pyramid_width: 16, scout_rounds: 1, scout_megavoxels: 20}
   small:
-    {epochs: 10, steps_per_epoch: 400, batch_size: 8, unlabeled_per_batch: 4, learning_rate: 0.003, patch_size: 32,
+    {epochs: 10, steps_per_epoch: 400, batch_size: 8, unlabeled_share: 0.5, learning_rate: 0.003, patch_size: 32,
      anchors_per_cell: 2, widths: [16, 32, 64], blocks: [1, 1, 1], pyramid_width: 16, scout_rounds: 3, scout_megavoxels: 250}
   medium:
-    {epochs: 40, steps_per_epoch: 500, batch_size: 16, unlabeled_per_batch: 8, learning_rate: 0.002, patch_size: 64,
+    {epochs: 40, steps_per_epoch: 500, batch_size: 16, unlabeled_share: 0.5, learning_rate: 0.002, patch_size: 64,
      anchors_per_cell: 2, widths: [32, 64, 96, 128], blocks: [1, 2, 3, 3], pyramid_width: 32, scout_rounds: 4,
      scout_megavoxels: 20000, gpu_gib: 6}
   paper:
-    {epochs: 400, steps_per_epoch: 50, batch_size: 16, unlabeled_per_batch: 8, learning_rate: 0.001, patch_size: 160,
+    {epochs: 400, steps_per_epoch: 50, batch_size: 16, unlabeled_share: 0.5, learning_rate: 0.001, patch_size: 160,
      anchors_per_cell: 1, widths: [32, 64, 96, 128], blocks: [2, 4, 6, 8], pyramid_width: 64, scout_rounds: 4,
      scout_megavoxels: 20000}
 

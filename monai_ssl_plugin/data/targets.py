@@ -1,0 +1,42 @@
+"""Training cases with their targets, for classification and grading."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+
+from monai_ssl_plugin.cases.case import Case
+from monai_ssl_plugin.data.cache import CaseDataset
+from monai_ssl_plugin.data.two_stream import TwoStreamSampler
+
+
+class TargetDataset(torch.utils.data.Dataset):
+    """Items have ``image``, a multi-hot ``label``, ``labeled`` and ``index``."""
+
+    def __init__(self, images: CaseDataset, truth: np.ndarray) -> None:
+        self.images, self.truth = images, torch.from_numpy(truth).float()
+
+    def __len__(self) -> int:
+        return len(self.images)
+
+    def __getitem__(self, index: int) -> dict[str, Any]:
+        labeled = self.images.cases[index].labeled
+        return {**self.images[index], "label": self.truth[index], "labeled": labeled, "index": index}
+
+
+def cohort_sampler(
+    cases: Sequence[Case],
+    batch_size: int,
+    steps: int,
+    unlabeled_per_batch: int = 0,
+    carry: bool = False,
+    carry_from: int = 0,
+    seed: int = 0,
+) -> TwoStreamSampler:
+    """With no unlabeled case, labeled ones fill the batch. ``carry`` carries two thirds of the unlabeled ones."""
+    labeled = np.array([case.labeled for case in cases])
+    count = 0 if labeled.all() else unlabeled_per_batch
+    carried = min(round(count * 2 / 3), max(count - 1, 0)) * carry
+    streams = np.flatnonzero(labeled).tolist(), np.flatnonzero(~labeled).tolist()
+    return TwoStreamSampler(*streams, batch_size - count, count, steps, carried, carry_from, seed)

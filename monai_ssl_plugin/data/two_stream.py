@@ -1,0 +1,78 @@
+"""Batches with fixed numbers of labeled and unlabeled cases."""
+
+from collections.abc import Iterator, Sequence
+from math import ceil
+
+import numpy as np
+from torch.utils.data import Sampler
+
+from monai_ssl_plugin import distributed
+
+
+class TwoStreamSampler(Sampler[list[int]]):
+    """A ``batch_sampler`` whose batches hold the labeled cases first, then the unlabeled ones.
+
+    Each stream runs through its cases in a new order each time, across epochs. Every pass over the sampler is the
+    next epoch, unless ``set_epoch`` says otherwise. Under DDP each rank gets its own cases.
+
+    Args:
+        labeled, unlabeled: indices into the data set. With no unlabeled case, batches hold the labeled part only.
+        steps: batches per epoch. By default, enough to see every case once.
+        carry: this many unlabeled cases of each batch are in the next too, for ``TemporalConsistencyLoss``.
+        carry_from: the first step of the run that carries cases.
+
+    Example:
+        >>> [len(batch) for batch in TwoStreamSampler(range(4), range(4, 16), 2, 6)]
+        [8, 8]
+    """
+
+    def __init__(
+        self,
+        labeled: Sequence[int],
+        unlabeled: Sequence[int],
+        labeled_per_batch: int,
+        unlabeled_per_batch: int,
+        steps: int | None = None,
+        carry: int = 0,
+        carry_from: int = 0,
+        seed: int = 0,
+    ) -> None:
+        if not len(labeled) or labeled_per_batch < 1:
+            raise ValueError("each batch needs at least one labeled case")
+        if carry and not 0 < carry < unlabeled_per_batch:
+            raise ValueError(f"carry must be below unlabeled_per_batch ({unlabeled_per_batch}), got {carry}")
+        self.streams = [_Stream(labeled, labeled_per_batch, 0, [seed, 0])]
+        if len(unlabeled) and unlabeled_per_batch:
+            self.streams.append(_Stream(unlabeled, unlabeled_per_batch, carry, [seed, 1]))
+        self.steps = steps or max(ceil(stream.per_round / stream.per_batch) for stream in self.streams)
+        self.carry_from, self.epoch = carry_from, 0
+
+    def set_epoch(self, epoch: int) -> None:
+        """Epochs count from 0."""
+        self.epoch = epoch
+
+    def __len__(self) -> int:
+        return self.steps
+
+    def __iter__(self) -> Iterator[list[int]]:
+        first, self.epoch = self.epoch * self.steps, self.epoch + 1
+        for step in range(first, first + self.steps):
+            yield [case for stream in self.streams for case in stream.batch(step, max(0, step - self.carry_from))]
+
+
+class _Stream:
+    """An endless sequence of shuffled rounds, which can be entered at any step."""
+
+    def __init__(self, cases: Sequence[int], per_batch: int, carry: int, seed: list[int]) -> None:
+        self.cases, self.per_batch, self.carry, self.seed = np.asarray(cases), per_batch, carry, seed
+        self.per_round = ceil(len(cases) / distributed.world_size())
+        self.offset = distributed.rank() * self.per_round
+        self._round, self._order = -1, self.cases
+
+    def batch(self, step: int, carried_steps: int) -> Iterator[int]:
+        start = step * self.per_batch - carried_steps * self.carry
+        for position in range(start, start + self.per_batch):
+            number, place = divmod(position, self.per_round)
+            if number != self._round:
+                self._round, self._order = number, np.random.default_rng([*self.seed, number]).permutation(self.cases)
+            yield int(self._order[(self.offset + place) % len(self.cases)])

@@ -1,0 +1,55 @@
+"""Calling a classifier: for its last feature map, for averaged probabilities, and for Grad-CAM."""
+
+from collections.abc import Callable
+from itertools import combinations
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import nn
+
+from monai_ssl_plugin.inferers.precision import AutocastInferer
+from monai_ssl_plugin.losses.consistency import probabilities
+
+
+class FeatureInferer(AutocastInferer):
+    """Returns ``(logits, features)`` for any classifier.
+
+    The features are what enters its last adaptive pooling or, if it has none, its last linear layer.
+    """
+
+    def __call__(self, inputs: torch.Tensor, network: Any, *args: Any, **kwargs: Any) -> tuple[torch.Tensor, torch.Tensor]:
+        modules, seen = list(network.modules()), []
+        pools = [module for module in modules if "Adaptive" in type(module).__name__ and "Pool" in type(module).__name__]
+        layer = (pools or [module for module in modules if isinstance(module, nn.Linear)] or modules)[-1]
+        with layer.register_forward_pre_hook(lambda _, given: seen.append(given[0])):
+            logits = super().__call__(inputs, network, *args, **kwargs)
+        return logits, seen[-1]
+
+
+class FlipAverager(AutocastInferer):
+    """Class probabilities, averaged over the first ``views`` ways to flip the last two axes."""
+
+    def __init__(self, multi_label: bool = False, views: int = 1, amp: bool = False) -> None:
+        super().__init__(amp)
+        self.multi_label = multi_label
+        self.flips = [axes for count in range(3) for axes in combinations((-1, -2), count)][:views]
+
+    def __call__(self, inputs: torch.Tensor, network: Callable, *args: Any, **kwargs: Any) -> torch.Tensor:
+        forward = super().__call__
+        return torch.stack([probabilities(forward(inputs.float().flip(axes), network), self.multi_label) for axes in self.flips]).mean(0)
+
+
+def grad_cam(network: nn.Module, images: torch.Tensor, classes: torch.Tensor) -> torch.Tensor | None:
+    """``(batch, *spatial)`` evidence for each image's class, in [0, 1]. None if the network pools no feature map."""
+    with torch.enable_grad():
+        logits, features = FeatureInferer()(images.clone().requires_grad_(), network)
+        (gradient,) = torch.autograd.grad(logits.gather(1, classes[:, None]).sum(), features)
+    if features.ndim != images.ndim:
+        return None
+    if features.shape[1] == features.shape[2] != features.shape[-1]:
+        features, gradient = features.movedim(-1, 1), gradient.movedim(-1, 1)  # Swin keeps channels last
+    spatial = tuple(range(2, images.ndim))
+    evidence = (features.detach() * gradient.mean(spatial, keepdim=True)).sum(1, keepdim=True).relu()
+    evidence = F.interpolate(evidence, images.shape[2:], mode="bilinear" if images.ndim == 4 else "trilinear")
+    return (evidence / evidence.amax(spatial, keepdim=True).clamp(min=1e-12))[:, 0]

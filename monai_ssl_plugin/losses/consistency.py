@@ -1,0 +1,73 @@
+"""Losses that ask a student to agree with its teacher on each case."""
+
+import torch
+import torch.nn.functional as F
+from torch import nn
+
+
+def probabilities(logits: torch.Tensor, multi_label: bool) -> torch.Tensor:
+    return logits.float().sigmoid() if multi_label else logits.float().softmax(1)
+
+
+class PredictionConsistencyLoss(nn.Module):
+    """The mean squared difference of two networks' probabilities. No gradient reaches the teacher.
+
+    Takes ``(batch, classes, ...)`` logits, so it serves segmentation too.
+
+    Args:
+        class_weights: a factor for each class.
+        multi_label: use a sigmoid for each class, not a softmax over them.
+
+    Example:
+        >>> PredictionConsistencyLoss()(torch.tensor([[0.0, 0.0]]), torch.tensor([[99.0, 0.0]]))
+        tensor(0.2500)
+    """
+
+    class_weights: torch.Tensor | None
+
+    def __init__(self, class_weights: torch.Tensor | list[float] | None = None, multi_label: bool = False) -> None:
+        super().__init__()
+        self.register_buffer("class_weights", None if class_weights is None else torch.as_tensor(class_weights).float())
+        self.multi_label = multi_label
+
+    def forward(self, student_logits: torch.Tensor, teacher_logits: torch.Tensor) -> torch.Tensor:
+        if student_logits.shape != teacher_logits.shape:
+            raise ValueError(f"the student gave {tuple(student_logits.shape)}, the teacher {tuple(teacher_logits.shape)}")
+        # A softmax over one channel is always 1.
+        sigmoid = self.multi_label or student_logits.shape[1] == 1
+        squares = (probabilities(student_logits, sigmoid) - probabilities(teacher_logits.detach(), sigmoid)) ** 2
+        if self.class_weights is not None:
+            squares = squares.movedim(1, -1) * self.class_weights.to(squares.device)
+        return squares.mean()
+
+
+class PseudoLabelLoss(nn.Module):
+    """FixMatch's cross-entropy against the teacher's confident answers, averaged over all cases.
+
+    Args:
+        threshold: the probability that an answer needs.
+        class_weights: a factor for each class of a single-label answer.
+        multi_label: judge each class on its own, as present or absent.
+    """
+
+    class_weights: torch.Tensor | None
+
+    def __init__(
+        self, threshold: float = 0.9, class_weights: torch.Tensor | None = None, multi_label: bool = False
+    ) -> None:
+        super().__init__()
+        self.register_buffer("class_weights", class_weights)
+        self.threshold, self.multi_label = threshold, multi_label
+        self.figures: dict[str, torch.Tensor] = {}
+
+    def forward(self, student_logits: torch.Tensor, teacher_logits: torch.Tensor) -> torch.Tensor:
+        guess = probabilities(teacher_logits.detach(), self.multi_label)
+        if self.multi_label:
+            confidence = torch.maximum(guess, 1 - guess)
+            losses = F.binary_cross_entropy_with_logits(student_logits.float(), guess.round(), reduction="none")
+        else:
+            confidence, answers = guess.max(1)
+            losses = F.cross_entropy(student_logits.float(), answers, self.class_weights, reduction="none")
+        confident = (confidence >= self.threshold).float()
+        self.figures = {"confident_share": confident.mean()}
+        return (losses * confident).mean()
