@@ -1,13 +1,23 @@
 """The top-level keys of the configs, checked and in their true types. The configs hold the defaults."""
 
 import os
+import re
 from math import ceil
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal
 
 import torch
-from pydantic import BaseModel, ConfigDict, Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
-from pydantic import ValidationInfo, field_validator
+from pydantic import (
+    BaseModel,
+    ConfigDict,
+    Field,
+    NonNegativeFloat,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+    ValidationInfo,
+    field_validator,
+)
 
 from monai_ssl_plugin.cases.annotations import Frame
 from monai_ssl_plugin.data.volume_prep import Modality
@@ -30,6 +40,7 @@ class Options(BaseModel):
     num_workers: NonNegativeInt
     frame: Frame = "LPS"
     test_views: Annotated[int, Field(ge=1, le=48)] = 1
+    slide_mpp: PositiveFloat | None = None
     exports: list[Literal["slicer", "nndetection", "nndetection_task"]] = []
 
     @field_validator("device", mode="before")
@@ -54,7 +65,9 @@ class Options(BaseModel):
         if info.field_name == "amp":
             return has_fast_bf16(device)
         # On a CPU, workers would only take cores from the network.
-        return 0 if device.type == "cpu" else min(8, (os.cpu_count() or 1) // int(os.environ.get("LOCAL_WORLD_SIZE", 1)))
+        return (
+            0 if device.type == "cpu" else min(8, (os.cpu_count() or 1) // int(os.environ.get("LOCAL_WORLD_SIZE", 1)))
+        )
 
     @field_validator("exports", mode="before")
     @classmethod
@@ -63,7 +76,14 @@ class Options(BaseModel):
 
 
 class TrainingOptions(Options):
-    MAY_CHANGE: ClassVar[set[str]] = {*Options.model_fields, "unlabeled_dir", "epochs", "learning_rate", "compile", "tensorboard"}
+    MAY_CHANGE: ClassVar[set[str]] = {
+        *Options.model_fields,
+        "unlabeled_dir",
+        "epochs",
+        "learning_rate",
+        "compile",
+        "tensorboard",
+    }
     """These may differ when a run is resumed."""
 
     method: str
@@ -79,8 +99,8 @@ class TrainingOptions(Options):
     start_from: Path | None
     fold: NonNegativeInt | None
     folds: Annotated[int, Field(ge=2)]
-    unlabeled_dir: Path | None
-    labeled_fraction: Annotated[float, Field(gt=0, le=1)]
+    unlabeled_dir: Path | None = None
+    labeled_fraction: Annotated[float, Field(gt=0, le=1)] = 1.0
     modality: Modality
     compile: bool
     tensorboard: bool
@@ -140,3 +160,30 @@ class ClassificationOptions(SemiSupervisedOptions, ImageOptions):
     ramp: Share
     temporal_start: Share
     weak_teacher_view: bool
+
+
+class GradingOptions(ImageOptions):
+    tiles: PositiveInt
+    tiles_per_step: PositiveInt
+    tile_mpp: PositiveFloat
+    grades: list[str] | None
+    missing_rates: tuple[NonNegativeFloat, NonNegativeFloat, NonNegativeFloat] | None
+    paths: Literal["mgiml", "separate", "plain"]
+    complete_only: bool
+    modality_dropout: Share
+    mh_complete: bool
+    rg_direction: bool
+    rg_magnitude: bool
+    memory_items: PositiveInt
+    cmb_weight: NonNegativeFloat
+    fmc_weight: NonNegativeFloat
+    rotation_interval: PositiveInt
+
+    @field_validator("grades", "missing_rates", mode="before")
+    @classmethod
+    def _parts(cls, value: Any) -> Any:
+        return (
+            [str(part).strip() for part in (re.split("[/,]", value) if isinstance(value, str) else value)]
+            if value
+            else None
+        )

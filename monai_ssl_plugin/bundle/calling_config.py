@@ -95,7 +95,11 @@ def frozen_component(parser: ConfigParser, id: str) -> Any:
     if isinstance(config, dict):
         return {key: frozen_component(parser, f"{id}::{key}") for key in config if key != "_requires_"}
     if isinstance(config, list | tuple):
-        return [frozen_component(parser, f"{id}::{i}") for i in range(len(config))] if isinstance(config, list) else list(config)
+        return (
+            [frozen_component(parser, f"{id}::{i}") for i in range(len(config))]
+            if isinstance(config, list)
+            else list(config)
+        )
     if not (isinstance(config, str) and config.startswith(("$", "@"))):
         return deepcopy(config)
     value = parser.get_parsed_content(id)

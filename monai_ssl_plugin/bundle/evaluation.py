@@ -29,7 +29,9 @@ class Evaluation:
         calibrate: first let the task choose its thresholds on val.
     """
 
-    def __init__(self, task: Task, cases: Cohort, network: torch.nn.Module, inferer: Inferer, calibrate: bool = False) -> None:
+    def __init__(
+        self, task: Task, cases: Cohort, network: torch.nn.Module, inferer: Inferer, calibrate: bool = False
+    ) -> None:
         self.task, self.network, options = task, network, task.options
         self.cases = {split: cases.labeled(split) for split in ("val", "test") if cases.labeled(split)}
         self.predictions, self.metrics = {}, {}
@@ -60,7 +62,9 @@ class Evaluation:
             log.info(f"{split}: " + "; ".join(f"{title} {format_cell(value)}" for title, value in headline.items()))
         sections = [Section("Results", f"{summary} Intervals are 95%, by a bootstrap over patients.", self.table())]
         for split in list(self.cases)[-1:]:
-            for section in self.task.sections(self.cases[split], self.predictions[split], self.metrics[split], self.network):
+            for section in self.task.sections(
+                self.cases[split], self.predictions[split], self.metrics[split], self.network
+            ):
                 section.title += f" ({split})"
                 sections.append(section)
         write_page(folder / "report.html", f"{self.task.job.capitalize()} report", notices, [*sections, *more])

@@ -14,9 +14,9 @@ from monai_ssl_plugin.cases.layouts import read_cases
 from monai_ssl_plugin.cases.layouts.source import Source
 from monai_ssl_plugin.errors import InputError, ProblemsError, refuse
 from monai_ssl_plugin.files import write_csv
-from monai_ssl_plugin.networks.weights import load_tensors
 from monai_ssl_plugin.inferers.evaluator import CaseEvaluator
 from monai_ssl_plugin.inferers.precision import place
+from monai_ssl_plugin.networks.weights import load_tensors
 from monai_ssl_plugin.options import Options
 from monai_ssl_plugin.progress import log
 from monai_ssl_plugin.tasks import TASKS, Task
@@ -76,4 +76,6 @@ class NewCases:
                 (folder / "failures.csv").unlink(missing_ok=True)
         distributed.stop()
         if failures:
-            raise InputError(f"not every case was predicted (see {folder / 'failures.csv'}). {ProblemsError(describe(failures))}")
+            raise InputError(
+                f"not every case was predicted (see {folder / 'failures.csv'}). {ProblemsError(describe(failures))}"
+            )

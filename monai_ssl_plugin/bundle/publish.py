@@ -40,7 +40,9 @@ def publish(
         for name in ("train.yaml", "evaluate.yaml", "inference.json", "metadata.json")
     )
     resolved = options.model_dump(mode="json", exclude={*PATH_KEYS, *MACHINE_KEYS})
-    kept = {key: train[key] for key in (*PATH_KEYS, *MACHINE_KEYS)} | {"pretrained": bool(options.pretrained)}  # type: ignore[attr-defined]
+    kept = {key: train[key] for key in (*PATH_KEYS, *MACHINE_KEYS) if key in train} | {
+        "pretrained": bool(options.pretrained)
+    }  # type: ignore[attr-defined]
     train = {key: value for key, value in deepcopy(parser.get()).items() if key != "_meta_"} | kept
     train |= {key: as_literal(value) for key, value in resolved.items() if key in train}
     evaluate |= {key: value for key, value in resolved.items() if key in evaluate}

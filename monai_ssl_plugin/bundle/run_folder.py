@@ -57,14 +57,18 @@ class RunFolder:
             return None
         # A key that the record lacks is newer than the run, and its default keeps the old behavior.
         old = record["settings"]
-        changes = [f"{key} was {old[key]}, and is now {new}" for key, new in settings.items() if old.get(key, new) != new]
+        changes = [
+            f"{key} was {old[key]}, and is now {new}" for key, new in settings.items() if old.get(key, new) != new
+        ]
         changes += [f"the data set's {part} changed" for part, key in data.items() if record["data"][part] != key]
         if changes:
             raise InputError(f"{self.path} holds another run: {'; '.join(changes[:4])}. Choose another output_dir")
         return record["plan"]
 
     def begin(self, settings: dict[str, Any], data: dict[str, str], plan: dict[str, Any]) -> None:
-        write_json(self.path / RECORD, {"format_version": FORMAT_VERSION, "settings": settings, "data": data, "plan": plan})
+        write_json(
+            self.path / RECORD, {"format_version": FORMAT_VERSION, "settings": settings, "data": data, "plan": plan}
+        )
         for folder in ("state", "models", "configs", "eval"):
             for leftover in (self.path / folder).glob(".partial-*"):
                 leftover.unlink()

@@ -72,6 +72,7 @@ class TrainingRun:
         cohort = split_cohort(cases, options.seed, options.fold, options.folds, options.labeled_fraction)
         if not cohort.labeled():
             raise InputError(f"{data} has no labeled training case")
+        cohort = task_type.select(cohort, options)
         self._folder = self._folder or RunFolder(options.output_dir)
         settings = options.model_dump(mode="json", exclude=options.MAY_CHANGE) | {"job": task_type.job}
         settings["network"] = _target(self.parser["network_def"])
@@ -89,7 +90,9 @@ class TrainingRun:
             self.notices.append(f"No labeled training case has the class {', '.join(untrained)}.")
         if not self.cases.labeled("val"):
             self.notices.append("There are no val cases, so the last epoch's model is kept.")
-        log.info(f"Method {options.method}, size {options.size}, on {options.device} in {'bf16' if options.amp else 'fp32'}.")
+        log.info(
+            f"Method {options.method}, size {options.size}, on {options.device} in {'bf16' if options.amp else 'fp32'}."
+        )
         log.info(f"Data: {self.cases.summary()}.")
         log.info(f"Plan: {self.plan.model_dump_json()}")
         for notice in self.notices:
@@ -110,7 +113,9 @@ class TrainingRun:
 
         return BestModel(evaluator.network, score, f"val_{self.task.score_name}")
 
-    def fit(self, trainer: Engine, best: BestModel, history: History, inferer: Any, pictures: Sequence[Any] = ()) -> None:
+    def fit(
+        self, trainer: Engine, best: BestModel, history: History, inferer: Any, pictures: Sequence[Any] = ()
+    ) -> None:
         """Train, evaluate the best model, and write the run as a bundle.
 
         Args:
@@ -126,7 +131,9 @@ class TrainingRun:
         finally:
             self._close()
 
-    def _write_results(self, evaluation: Evaluation, best: BestModel, history: History, pictures: list[Section]) -> None:
+    def _write_results(
+        self, evaluation: Evaluation, best: BestModel, history: History, pictures: list[Section]
+    ) -> None:
         options, epoch = self.options, best.best["epoch"]
         summary = f"Method {options.method}, size {options.size}, seed {options.seed}: {self.cases.summary()}."
         publish(self.parser, self._network_config, best.best["weights"], evaluation, [summary, *self.notices])
@@ -147,7 +154,10 @@ def _fingerprint(cohort: Sequence[Case]) -> dict[str, str]:
     """Hashes that tell which part of a data set has changed, and name no case."""
 
     def labels(case: Case) -> list:
-        marks = [[m.centers.round(2).tolist(), m.sizes.round(2).tolist(), list(m.labels)] for m in (case.lesions, case.excluded)]
+        marks = [
+            [m.centers.round(2).tolist(), m.sizes.round(2).tolist(), list(m.labels)]
+            for m in (case.lesions, case.excluded)
+        ]
         return [case.labeled, case.labels, marks]
 
     return {

@@ -71,6 +71,7 @@ class Case:
     excluded: Marks = NO_MARKS
     """Findings that count neither as lesions nor as background."""
     mask: Path | None = None
+    mask_header: Header | None = None
     headers: dict[str, Header] = field(default_factory=dict)
     """By the names in ``images``, once the case has been checked."""
 

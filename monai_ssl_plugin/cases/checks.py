@@ -19,6 +19,9 @@ def inspect_cases(cases: list[Case], job: Job, frame: Frame = "LPS") -> dict[str
         case.headers = {name: read_header(path) for name, path in case.images.items()}
         if job == "detection":
             _place_annotations(case, frame)
+        if case.mask and "radiology" in case.images:
+            case.mask_header = read_header(case.mask)
+            check_mask(case.mask_header, case.headers["radiology"])
 
     outcomes = attempt_all(inspect, cases, "Checking")
     return {case.id: str(error) for case, error in zip(cases, outcomes, strict=True) if error}
@@ -33,8 +36,11 @@ def describe(failures: dict[str, str]) -> list[str]:
     return [f"case '{name}': {cause}" for name, cause in failures.items()]
 
 
-def channel_count(headers: dict[str, Header]) -> int:
-    return sum(header.channels for header in headers.values())
+def check_mask(mask: Header, image: Header) -> None:
+    if mask.shape != image.shape:
+        raise InputError(f"its mask has {mask.shape[::-1]} voxels, but its image has {image.shape[::-1]}")
+    if mask.grid and image.grid and not mask.grid.matches(image.grid):
+        raise InputError("its mask and its image differ in origin, spacing or direction")
 
 
 def _place_annotations(case: Case, frame: Frame) -> None:

@@ -14,7 +14,9 @@ from monai_ssl_plugin.files import write_csv
 
 
 def _roles(labeled: int, unlabeled: int, val: int, test: int) -> list[tuple[str, bool]]:
-    return [("train", True)] * labeled + [("train", False)] * unlabeled + [("val", True)] * val + [("test", True)] * test
+    return (
+        [("train", True)] * labeled + [("train", False)] * unlabeled + [("val", True)] * val + [("test", True)] * test
+    )
 
 
 def generate_detection(folder: Path) -> None:
@@ -29,9 +31,14 @@ def generate_detection(folder: Path) -> None:
         solid = np.zeros(grid.shape, bool)
         for _ in range(4):
             offsets, direction = points - grid.to_world(rng.uniform(0, grid.shape)), rng.normal(size=3)
-            solid |= np.linalg.norm(np.cross(offsets, direction / np.linalg.norm(direction)), axis=-1) < rng.uniform(1, 2)
+            solid |= np.linalg.norm(np.cross(offsets, direction / np.linalg.norm(direction)), axis=-1) < rng.uniform(
+                1, 2
+            )
         for half in range((number + 1) % 3):
-            center, diameter = grid.to_world(rng.uniform(6, (26, 42, 18)) + np.array([0, 0, 24 * half])), rng.uniform(5, 11)
+            center, diameter = (
+                grid.to_world(rng.uniform(6, (26, 42, 18)) + np.array([0, 0, 24 * half])),
+                rng.uniform(5, 11),
+            )
             solid |= np.linalg.norm(points - center, axis=-1) < diameter / 2
             lesions += [[name, *center.round(2), round(diameter, 2)]] * labeled
         voxels = gaussian_filter(solid * 850.0, 0.6) - 850 + rng.normal(0, 40, grid.shape)

@@ -6,12 +6,12 @@ from pathlib import Path
 
 import numpy as np
 
-from monai_ssl_plugin.cases import pictures, volumes
+from monai_ssl_plugin.cases import pictures, slides, volumes
 from monai_ssl_plugin.cases.case import Header
 from monai_ssl_plugin.cases.dicom import is_dicom
 from monai_ssl_plugin.errors import InputError
 
-SUFFIXES = volumes.SUFFIXES + pictures.SUFFIXES
+SUFFIXES = volumes.SUFFIXES + pictures.SUFFIXES + slides.SUFFIXES
 
 
 def image_name(path: Path) -> str:
@@ -33,6 +33,13 @@ def find_images(folder: Path) -> list[Path]:
     return found + [image for path in entries if path.is_dir() for image in find_images(path)]
 
 
+def tile_files(path: Path) -> list[Path]:
+    """The 2D images of a folder that is not a DICOM series."""
+    files = sorted(path.iterdir()) if path.is_dir() else []
+    tiles = [file for file in files if is_image(file) and file.name.lower().endswith(pictures.SUFFIXES)]
+    return tiles if len(tiles) * 2 > len(files) or not any(map(is_dicom, files)) else []
+
+
 def digest(files: Iterable[Path]) -> str:
     total = hashlib.sha256()
     for path in files:
@@ -47,6 +54,10 @@ def digest(files: Iterable[Path]) -> str:
 def read_header(path: Path) -> Header:
     if not path.exists():
         raise InputError(f"{path} does not exist")
+    if tiles := tile_files(path):
+        return Header(None, *pictures.picture_header(tiles[0]), digest(tiles))
+    if slides.is_slide(path) and not _is_picture(path):
+        return Header(None, slides.slide_shape(path), 3, digest(slides.slide_files(path)))
     if _is_picture(path):
         return Header(None, *pictures.picture_header(path), digest([path]))
     grid, channels = volumes.volume_header(path)
@@ -60,9 +71,14 @@ def read_image(path: Path) -> np.ndarray:
     """``(channels, *header.shape)``."""
     if _is_picture(path):
         return pictures.read_picture(path)
+    if tile_files(path) or slides.is_slide(path):
+        raise InputError(
+            f"{path.name} is a slide or a folder of tiles, which only the pathology column of grading takes"
+        )
     voxels = volumes.read_volume(path)
     return voxels[:, 0] if voxels.shape[1] == 1 else voxels
 
 
 def _is_picture(path: Path) -> bool:
-    return path.name.lower().endswith(pictures.SUFFIXES)
+    """A tiled TIFF is a slide to grading, and if it is small it can be read as a picture too."""
+    return path.name.lower().endswith(pictures.SUFFIXES) and slides.tiled_pixels(path) <= slides.THUMBNAIL_PIXELS

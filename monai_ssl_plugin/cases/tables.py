@@ -76,7 +76,9 @@ class Table:
             if not any(cells) or cells == self.columns:
                 continue
             if known and any(cells[len(self.columns) :]):
-                raise InputError(f"{path.name} line {line} has more cells than the header. Quote any '{self.delimiter}'")
+                raise InputError(
+                    f"{path.name} line {line} has more cells than the header. Quote any '{self.delimiter}'"
+                )
             if len(self.rows) == MAX_ROWS:
                 raise InputError(f"{path.name} has more than the limit of {MAX_ROWS:,} rows")
             self.rows.append(Row(self, line, cells))
@@ -122,7 +124,13 @@ class Table:
         if known is None:
             return next(iter(readings)), 0, ["id"]
         candidates = [
-            (sum(bool(re.fullmatch(known, column_key(cell))) for cell in cells), sum(map(bool, cells)), -line, mark, cells)
+            (
+                sum(bool(re.fullmatch(known, column_key(cell))) for cell in cells),
+                sum(map(bool, cells)),
+                -line,
+                mark,
+                cells,
+            )
             for mark, content in readings.items()
             for line, cells in islice(self._lines(content, mark), HEADER_SEARCH_ROWS)
         ]
@@ -130,13 +138,17 @@ class Table:
         if not matches:
             expected = [name for name in known.split("|") if name.isalnum()]
             hint = nearest_name(column_key(cells[0]), expected) if cells else ""
-            raise InputError(f"{self.path.name} has no header row with columns such as {', '.join(expected[:3])}.{hint}")
+            raise InputError(
+                f"{self.path.name} has no header row with columns such as {', '.join(expected[:3])}.{hint}"
+            )
         return delimiter, -line, cells
 
 
 def find_table(folder: Path, stem: str) -> Path | None:
     """The folder's table of that name, in any letter case and supported format."""
-    found = sorted(path for path in folder.iterdir() if path.stem.casefold() == stem and path.suffix.lower() in SUFFIXES)
+    found = sorted(
+        path for path in folder.iterdir() if path.stem.casefold() == stem and path.suffix.lower() in SUFFIXES
+    )
     if len(found) > 1:
         raise InputError(f"{folder} has both {found[0].name} and {found[1].name}. Keep one")
     return found[0] if found else None

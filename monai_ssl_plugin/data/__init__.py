@@ -6,4 +6,12 @@ from monai_ssl_plugin.data.patches import PatchDataset, collate_patches
 from monai_ssl_plugin.data.targets import TargetDataset, cohort_sampler
 from monai_ssl_plugin.data.two_stream import TwoStreamSampler
 
-__all__ = ["CaseDataset", "PatchDataset", "TargetDataset", "TwoStreamSampler", "class_weights", "cohort_sampler", "collate_patches"]
+__all__ = [
+    "CaseDataset",
+    "PatchDataset",
+    "TargetDataset",
+    "TwoStreamSampler",
+    "class_weights",
+    "cohort_sampler",
+    "collate_patches",
+]

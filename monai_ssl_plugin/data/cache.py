@@ -55,6 +55,10 @@ class CaseDataset(torch.utils.data.Dataset):
     def __getitem__(self, index: int) -> dict[str, Any]:
         return {"image": torch.from_numpy(np.array(self.array(index)))}
 
+    @staticmethod
+    def collate(items: Sequence[dict[str, Any]]) -> dict[str, Any]:
+        return torch.utils.data.default_collate(list(items))
+
     def array(self, index: int) -> np.ndarray:
         case = self.cases[index]
         if self.cache_dir is None:

@@ -11,7 +11,14 @@ from monai_ssl_plugin.cases.case import Case, Cohort, class_names
 from monai_ssl_plugin.cases.images import read_image
 from monai_ssl_plugin.data.picture_prep import ValueRange, square_picture, value_range
 from monai_ssl_plugin.data.sampling import read_some
-from monai_ssl_plugin.data.volume_prep import Modality, Window, channel_order, fit_windows, read_channels, upright_volume
+from monai_ssl_plugin.data.volume_prep import (
+    Modality,
+    Window,
+    channel_order,
+    fit_windows,
+    read_channels,
+    upright_volume,
+)
 from monai_ssl_plugin.errors import InputError
 
 
@@ -25,7 +32,9 @@ class ClassPlan(BaseModel):
         for case in cases:
             if unknown := set(case.labels) - set(self.classes):
                 raise InputError(f"case '{case.id}': the model has no class '{min(unknown)}'")
-        return np.array([[name in case.labels for name in self.classes] for case in cases], bool).reshape(len(cases), -1)
+        return np.array([[name in case.labels for name in self.classes] for case in cases], bool).reshape(
+            len(cases), -1
+        )
 
 
 class ClassificationPlan(ClassPlan):
@@ -53,7 +62,10 @@ class ClassificationPlan(ClassPlan):
         if case.header.grid is None:
             images = (read_image(case.images[name]) for name in channel_order(case, self.channels))
             return np.concatenate(
-                [square_picture(p, depth, self.shape[0], self.value_range) for p, depth in zip(images, self.depths, strict=True)]
+                [
+                    square_picture(p, depth, self.shape[0], self.value_range)
+                    for p, depth in zip(images, self.depths, strict=True)
+                ]
             )
         share = case.grid.upright().extent / self.field_of_view
         shape = np.rint(share / max(1, share.max()) * self.shape).clip(1).astype(int)
@@ -61,7 +73,11 @@ class ClassificationPlan(ClassPlan):
         return np.pad(voxels, [(0, 0), *((spare // 2, spare - spare // 2) for spare in self.shape - shape)])
 
     def cache_key(self, case: Case) -> Any:
-        return [case.digests, list(case.images), self.model_dump(exclude={"classes", "flips", "multi_label", "thresholds"})]
+        return [
+            case.digests,
+            list(case.images),
+            self.model_dump(exclude={"classes", "flips", "multi_label", "thresholds"}),
+        ]
 
 
 def plan_classification(
@@ -77,7 +93,9 @@ def plan_classification(
     if len(volumes) > len(training) / 2:
         extents = np.percentile([case.grid.upright().extent for case in volumes], 95, axis=0).round(2).tolist()
         windows = fit_windows(volumes, channels, modality)
-        return ClassificationPlan(**common, flips=bool(flips), shape=[volume_size] * 3, windows=windows, field_of_view=extents)
+        return ClassificationPlan(
+            **common, flips=bool(flips), shape=[volume_size] * 3, windows=windows, field_of_view=extents
+        )
     pictures = [case for case in training if not case.header.grid]
     depths = [3 if any(case.headers[name].channels > 1 for case in pictures) else 1 for name in channels]
     sample = read_some(pictures, lambda case: [read_image(path) for path in case.images.values()])

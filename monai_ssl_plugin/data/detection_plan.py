@@ -70,7 +70,10 @@ def plan_detection(
     diameters = np.concatenate([case.lesions.sizes.prod(1) ** (1 / 3) for case in with_lesions])
     spacing = spacing or _spacing(np.array([case.grid.spacing for case in cases]), diameters, patch_size)
     # The ladder starts at 4 voxels and reaches past the largest lesion seen, since few labels show few sizes.
-    while anchors_per_cell < MAX_ANCHORS_PER_CELL and (1 + anchors_per_cell) * strides[-1] < 1.5 * diameters.max() / spacing:
+    while (
+        anchors_per_cell < MAX_ANCHORS_PER_CELL
+        and (1 + anchors_per_cell) * strides[-1] < 1.5 * diameters.max() / spacing
+    ):
         anchors_per_cell += 1
     channels = list(with_lesions[0].images)
     return DetectionPlan(

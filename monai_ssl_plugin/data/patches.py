@@ -110,7 +110,9 @@ class PatchDataset(torch.utils.data.Dataset):
         """From steps in the patch to steps in the scan."""
         # With its columns' signs drawn anew, the Q of a Gaussian matrix is uniform over rotations and reflections.
         turn = np.linalg.qr(rng.normal(size=(3, 3)))[0] if self.rotate else np.eye(3)[rng.permutation(3)]
-        return turn * rng.choice([-1, 1], 3) * self.zoom ** rng.uniform(-1, 1) * (self.zoom**0.3) ** rng.uniform(-1, 1, 3)
+        return (
+            turn * rng.choice([-1, 1], 3) * self.zoom ** rng.uniform(-1, 1) * (self.zoom**0.3) ** rng.uniform(-1, 1, 3)
+        )
 
 
 def spots(scan: int, boxes: np.ndarray) -> np.ndarray:

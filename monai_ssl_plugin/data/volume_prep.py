@@ -44,7 +44,9 @@ class Window(BaseModel):
         if modality == "CT":
             values = np.concatenate(chosen).clip(min=AIR_HU)
         else:
-            values = np.concatenate([(v - mean) / sd for v, (mean, sd) in zip(chosen, map(_moments, whole), strict=True)])
+            values = np.concatenate(
+                [(v - mean) / sd for v, (mean, sd) in zip(chosen, map(_moments, whole), strict=True)]
+            )
         low, high = np.percentile(values, [0.5, 99.5])
         # A few labeled scans don't show the whole range.
         margin = (high - low) * 0.15 or 1.0
@@ -108,7 +110,9 @@ def resize(images: torch.Tensor, shape: Sequence[int]) -> torch.Tensor:
     return (F.avg_pool3d(fine, factors) if max(factors) > 1 else fine)[0]
 
 
-def upright_volume(channels: Sequence[np.ndarray], windows: Sequence[Window], grid: Grid, shape: Sequence[int]) -> np.ndarray:
+def upright_volume(
+    channels: Sequence[np.ndarray], windows: Sequence[Window], grid: Grid, shape: Sequence[int]
+) -> np.ndarray:
     """``(channels, *shape)`` over the extent of ``grid.upright()``."""
     if len(channels) != len(windows):
         raise InputError(f"it has {len(channels)} channels, where {len(windows)} are expected")

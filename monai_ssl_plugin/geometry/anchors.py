@@ -74,7 +74,9 @@ class AnchorGrid:
     def turn_output(self, output: torch.Tensor, shape: Sequence[int], symmetry: Symmetry) -> torch.Tensor:
         """As ``turn``, for a detector's output, whose box channels trade places and signs too."""
         moved = self.turn(output, shape, symmetry)
-        offsets = [moved[:, axis - 6] * (-1 if f else 1) for axis, f in zip(symmetry.order, symmetry.flips, strict=True)]
+        offsets = [
+            moved[:, axis - 6] * (-1 if f else 1) for axis, f in zip(symmetry.order, symmetry.flips, strict=True)
+        ]
         moved[:, -6:] = torch.stack(offsets + [moved[:, axis - 3] for axis in symmetry.order], dim=1)
         return moved
 

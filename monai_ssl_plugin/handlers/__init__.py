@@ -7,4 +7,15 @@ from monai_ssl_plugin.handlers.schedules import CosineSchedule, EpochSeeder, Wei
 from monai_ssl_plugin.handlers.scout import Scout
 from monai_ssl_plugin.handlers.teacher import EMATeacher
 
-__all__ = ["BestModel", "Checkpointer", "CosineSchedule", "DivergenceGuard", "EMATeacher", "EpochSeeder", "History", "RelationSnapshots", "Scout", "WeightRamp"]
+__all__ = [
+    "BestModel",
+    "Checkpointer",
+    "CosineSchedule",
+    "DivergenceGuard",
+    "EMATeacher",
+    "EpochSeeder",
+    "History",
+    "RelationSnapshots",
+    "Scout",
+    "WeightRamp",
+]

@@ -68,7 +68,9 @@ class BestModel:
         if score is not None:
             engine.state.metrics[self.name] = score
         if score is None or self.best["score"] is None or score >= self.best["score"]:
-            weights = {name: value.to("cpu", copy=True).contiguous() for name, value in self.network.state_dict().items()}
+            weights = {
+                name: value.to("cpu", copy=True).contiguous() for name, value in self.network.state_dict().items()
+            }
             self.best = {"epoch": engine.state.epoch, "score": score, "weights": weights}
 
     def state_dict(self) -> dict[str, Any]:

@@ -37,7 +37,9 @@ class RelationSnapshots:
         batch = torch.stack([self.images[index]["image"] for index in self.chosen]).to(engine.state.device).float()  # type: ignore[attr-defined]
         networks = self.teacher.student, self.teacher.network
         with eval_mode(*networks):
-            self.snapshots.append(torch.stack([relation_matrix(FeatureInferer()(batch, net)[1]) for net in networks]).cpu())
+            self.snapshots.append(
+                torch.stack([relation_matrix(FeatureInferer()(batch, net)[1]) for net in networks]).cpu()
+            )
 
     def sections(self) -> list[Section]:
         shown = sorted({0, *evenly(range(len(self.snapshots)), 3), len(self.snapshots) - 1})

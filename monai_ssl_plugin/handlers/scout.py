@@ -44,7 +44,12 @@ class Scout:
         lesion_factor: float = 1.0,
     ) -> None:
         self.patches, self.evaluator, self.hard_negatives, self.mode = patches, evaluator, hard_negatives, unlabeled
-        self.rounds, self.budget, self.confidence, self.lesion_factor = rounds, megavoxels * 1e6, confidence, lesion_factor
+        self.rounds, self.budget, self.confidence, self.lesion_factor = (
+            rounds,
+            megavoxels * 1e6,
+            confidence,
+            lesion_factor,
+        )
         self.pool = patches.unlabeled.scans
         self.voxels = [prod(patches.plan.grid(case).shape) for case in patches.scans.cases]
         self.found: dict[int, np.ndarray] = {}
@@ -68,24 +73,32 @@ class Scout:
 
     def _read(self, scans: list[int], budget: float) -> None:
         age = {scan: position for position, scan in enumerate(self.found)}
-        queue = sorted(np.random.default_rng(self.patches.seed).permutation(scans).tolist(), key=lambda s: age.get(s, -1))
+        queue = sorted(
+            np.random.default_rng(self.patches.seed).permutation(scans).tolist(), key=lambda s: age.get(s, -1)
+        )
         count = max(1, np.searchsorted(np.cumsum([self.voxels[scan] for scan in queue]), budget, side="right"))
         for scan, rows in self.evaluator.predict(queue[:count]).items():
             self.found.pop(scan, None)
             self.found[scan] = rows
 
     def _report(self, engine: Engine) -> None:
-        guessed = np.mean([(self.found[scan][:, 6] > self.confidence).sum() for scan in self.pool if scan in self.found])
+        guessed = np.mean(
+            [(self.found[scan][:, 6] > self.confidence).sum() for scan in self.pool if scan in self.found]
+        )
         labeled = len(self.patches.labeled.lesions) / len(self.patches.labeled.scans)
         engine.state.metrics.update(guessed_lesions_per_scan=float(guessed), labeled_lesions_per_scan=labeled)
         if not labeled / SUSPICIOUS_RATIO < guessed < labeled * SUSPICIOUS_RATIO:
-            log.warning(f"The teacher guesses {guessed:.2f} lesions per unlabeled scan; labeled ones have {labeled:.2f}.")
+            log.warning(
+                f"The teacher guesses {guessed:.2f} lesions per unlabeled scan; labeled ones have {labeled:.2f}."
+            )
 
     def _revise(self) -> None:
         patches, alarms = self.patches, [np.empty((0, 4))]
         for scan in patches.labeled.scans:
             if scan in self.found:
-                alarms.append(spots(scan, _apart(self.found[scan], patches.annotations[scan][0])[:FALSE_ALARMS_PER_SCAN]))
+                alarms.append(
+                    spots(scan, _apart(self.found[scan], patches.annotations[scan][0])[:FALSE_ALARMS_PER_SCAN])
+                )
         patches.labeled.false_alarms = np.concatenate(alarms)
         read = [scan for scan in self.pool if scan in self.found]
         if self.mode == "pseudo_labels":

@@ -2,7 +2,8 @@
 
 from monai_ssl_plugin.inferers.classifier import FeatureInferer, FlipAverager
 from monai_ssl_plugin.inferers.evaluator import CaseEvaluator
+from monai_ssl_plugin.inferers.modalities import ModalityInferer
 from monai_ssl_plugin.inferers.precision import AutocastInferer
 from monai_ssl_plugin.inferers.tiled_detector import TiledDetector
 
-__all__ = ["AutocastInferer", "CaseEvaluator", "FeatureInferer", "FlipAverager", "TiledDetector"]
+__all__ = ["AutocastInferer", "CaseEvaluator", "FeatureInferer", "FlipAverager", "ModalityInferer", "TiledDetector"]

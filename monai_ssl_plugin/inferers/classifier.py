@@ -18,9 +18,13 @@ class FeatureInferer(AutocastInferer):
     The features are what enters its last adaptive pooling or, if it has none, its last linear layer.
     """
 
-    def __call__(self, inputs: torch.Tensor, network: Any, *args: Any, **kwargs: Any) -> tuple[torch.Tensor, torch.Tensor]:
+    def __call__(
+        self, inputs: torch.Tensor, network: Any, *args: Any, **kwargs: Any
+    ) -> tuple[torch.Tensor, torch.Tensor]:
         modules, seen = list(network.modules()), []
-        pools = [module for module in modules if "Adaptive" in type(module).__name__ and "Pool" in type(module).__name__]
+        pools = [
+            module for module in modules if "Adaptive" in type(module).__name__ and "Pool" in type(module).__name__
+        ]
         layer = (pools or [module for module in modules if isinstance(module, nn.Linear)] or modules)[-1]
         with layer.register_forward_pre_hook(lambda _, given: seen.append(given[0])):
             logits = super().__call__(inputs, network, *args, **kwargs)
@@ -37,7 +41,9 @@ class FlipAverager(AutocastInferer):
 
     def __call__(self, inputs: torch.Tensor, network: Callable, *args: Any, **kwargs: Any) -> torch.Tensor:
         forward = super().__call__
-        return torch.stack([probabilities(forward(inputs.float().flip(axes), network), self.multi_label) for axes in self.flips]).mean(0)
+        return torch.stack(
+            [probabilities(forward(inputs.float().flip(axes), network), self.multi_label) for axes in self.flips]
+        ).mean(0)
 
 
 def grad_cam(network: nn.Module, images: torch.Tensor, classes: torch.Tensor) -> torch.Tensor | None:

@@ -8,7 +8,7 @@ import torch
 from ignite.engine import Engine
 from monai.engines import SupervisedEvaluator
 from monai.inferers import Inferer
-from torch.utils.data import DataLoader, Dataset, default_collate
+from torch.utils.data import DataLoader, Dataset
 
 from monai_ssl_plugin import distributed
 from monai_ssl_plugin.cases.checks import describe
@@ -29,11 +29,10 @@ class _Attempts(Dataset):
         except InputError as error:
             return index, str(error)
 
-
-def _collate(attempts: Sequence[tuple[int, Any]]) -> dict[str, Any]:
-    good = {index: item for index, item in attempts if not isinstance(item, str)}
-    failed = {index: item for index, item in attempts if index not in good}
-    return {**(default_collate(list(good.values())) if good else {}), "indices": list(good), "failed": failed}
+    def collate(self, attempts: Sequence[tuple[int, Any]]) -> dict[str, Any]:
+        good = {index: item for index, item in attempts if not isinstance(item, str)}
+        failed = {index: item for index, item in attempts if index not in good}
+        return {**(self.dataset.collate(list(good.values())) if good else {}), "indices": list(good), "failed": failed}
 
 
 def _prepare(batch: dict[str, Any], device: torch.device, non_blocking: bool = False) -> tuple[torch.Tensor, None]:
@@ -67,11 +66,12 @@ class CaseEvaluator(SupervisedEvaluator):
         batches = batches[distributed.rank() :: distributed.world_size()]
         self._outcomes = {}
         if batches:
+            attempts = _Attempts(self.dataset)
             self.data_loader = DataLoader(
-                _Attempts(self.dataset),
+                attempts,
                 batch_sampler=batches,
                 num_workers=min(self.num_workers, len(batches) // 4),
-                collate_fn=_collate,
+                collate_fn=attempts.collate,
                 generator=torch.Generator(),  # or the loader would draw from training's random state
             )
             self.state.epoch_length = len(batches)

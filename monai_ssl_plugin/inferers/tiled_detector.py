@@ -20,7 +20,10 @@ CANDIDATES_PER_TILE = 2000
 
 
 def predict_turned(
-    images: torch.Tensor, predict: Callable[[torch.Tensor], torch.Tensor], anchors: AnchorGrid, views: Sequence[Symmetry]
+    images: torch.Tensor,
+    predict: Callable[[torch.Tensor], torch.Tensor],
+    anchors: AnchorGrid,
+    views: Sequence[Symmetry],
 ) -> torch.Tensor:
     """Predict under each symmetry, turn back, and average. Returns probabilities in place of the logits.
 

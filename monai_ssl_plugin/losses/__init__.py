@@ -1,7 +1,17 @@
 """Losses. All are computed in fp32, also under autocast."""
 
 from monai_ssl_plugin.losses.consistency import PredictionConsistencyLoss, PseudoLabelLoss
+from monai_ssl_plugin.losses.memory import cmb_loss, fmc_loss
 from monai_ssl_plugin.losses.relation import RelationConsistencyLoss, TemporalConsistencyLoss, relation_matrix
 from monai_ssl_plugin.losses.soft_focal import SoftFocalLoss
 
-__all__ = ["PredictionConsistencyLoss", "PseudoLabelLoss", "RelationConsistencyLoss", "SoftFocalLoss", "TemporalConsistencyLoss", "relation_matrix"]
+__all__ = [
+    "PredictionConsistencyLoss",
+    "PseudoLabelLoss",
+    "RelationConsistencyLoss",
+    "SoftFocalLoss",
+    "TemporalConsistencyLoss",
+    "cmb_loss",
+    "fmc_loss",
+    "relation_matrix",
+]

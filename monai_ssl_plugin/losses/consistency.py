@@ -32,7 +32,9 @@ class PredictionConsistencyLoss(nn.Module):
 
     def forward(self, student_logits: torch.Tensor, teacher_logits: torch.Tensor) -> torch.Tensor:
         if student_logits.shape != teacher_logits.shape:
-            raise ValueError(f"the student gave {tuple(student_logits.shape)}, the teacher {tuple(teacher_logits.shape)}")
+            raise ValueError(
+                f"the student gave {tuple(student_logits.shape)}, the teacher {tuple(teacher_logits.shape)}"
+            )
         # A softmax over one channel is always 1.
         sigmoid = self.multi_label or student_logits.shape[1] == 1
         squares = (probabilities(student_logits, sigmoid) - probabilities(teacher_logits.detach(), sigmoid)) ** 2

@@ -63,7 +63,12 @@ class FocalMixStep(PrepareBatch, Randomizable):
         lesion_weight: float | None = 2.0,
         amp: bool = False,
     ) -> None:
-        self.anchors, self.classes, self.guesser, self.augment = anchors, classes, guesser, augment or RandBatchIntensity()
+        self.anchors, self.classes, self.guesser, self.augment = (
+            anchors,
+            classes,
+            guesser,
+            augment or RandBatchIntensity(),
+        )
         self.views, self.temperature, self.floor, self.soft_targets = views, temperature, floor, soft_targets
         self.image_mixup = AnchorMixUp(eta) if image_mixup else None
         self.object_mixup = ObjectMixUp(eta) if object_mixup else None
@@ -73,17 +78,24 @@ class FocalMixStep(PrepareBatch, Randomizable):
     def __call__(  # type: ignore[override]
         self, batchdata: dict[str, Any], device: Any = None, non_blocking: bool = False, **kwargs: Any
     ) -> tuple[torch.Tensor, DetectionTargets]:
-        images, boxes, labels = (batchdata[key].to(device, non_blocking=non_blocking) for key in ("image", "box", "label"))
+        images, boxes, labels = (
+            batchdata[key].to(device, non_blocking=non_blocking) for key in ("image", "box", "label")
+        )
         known = batchdata["annotated"]
 
         # 1. Labeled patches get their targets from their boxes.
         scores, box_share, deltas = self.anchors.targets(boxes, labels, images.shape[2:], self.classes)
-        objects = [(box[label >= 0], label[label >= 0]) for box, label in zip(batchdata["box"], batchdata["label"], strict=True)]
+        objects = [
+            (box[label >= 0], label[label >= 0])
+            for box, label in zip(batchdata["box"], batchdata["label"], strict=True)
+        ]
         share = box_share.clone()
         # 2. Unlabeled patches get theirs from a guess.
         if known < len(images):
             scores[known:], share[known:], objects[known:] = self.guess(images[known:])
-        weights = torch.where(share > 0, share * self.lesion_weight, 1) if self.lesion_weight else torch.ones_like(share)
+        weights = (
+            torch.where(share > 0, share * self.lesion_weight, 1) if self.lesion_weight else torch.ones_like(share)
+        )
         # 3. Image-level MixUp. Boxes are regressed for the dominant image only.
         if self.image_mixup:
             images, scores, weights = self.image_mixup(images, scores, weights)
@@ -135,6 +147,8 @@ class FocalMixLoss(nn.Module):
     def forward(self, output: torch.Tensor, targets: DetectionTargets) -> torch.Tensor:
         logits, deltas = output.float().split([output.shape[1] - 6, 6], dim=1)
         focal = (self.focal(logits, targets.scores) * targets.weights).sum() / len(output)
-        box = (F.smooth_l1_loss(deltas, targets.deltas, reduction="none", beta=0.1) * targets.box_weights).sum() / len(output)
+        box = (F.smooth_l1_loss(deltas, targets.deltas, reduction="none", beta=0.1) * targets.box_weights).sum() / len(
+            output
+        )
         self.figures = {"focal": focal.detach(), "box": box.detach()}
         return focal + self.box_weight * box

@@ -37,7 +37,9 @@ class STSCStep(PrepareBatch):
     def __call__(  # type: ignore[override]
         self, batchdata: dict[str, Any], device: Any = None, non_blocking: bool = False, **kwargs: Any
     ) -> tuple[torch.Tensor, ClassTargets]:
-        images, labels, ids = (batchdata[key].to(device, non_blocking=non_blocking) for key in ("image", "label", "index"))
+        images, labels, ids = (
+            batchdata[key].to(device, non_blocking=non_blocking) for key in ("image", "label", "index")
+        )
         images, labeled = images.float(), int(batchdata["labeled"].sum())
         teacher = self.forward(self.teacher_view(images), self.teacher) if labeled < len(images) else None
         return self.student_view(images), ClassTargets(labels[:labeled], ids, teacher)
@@ -54,7 +56,11 @@ class STSCLoss(nn.Module):
     class_weights: torch.Tensor
 
     def __init__(
-        self, ramps: Mapping[str, WeightRamp], class_weights: torch.Tensor, multi_label: bool = False, confidence: float = 0.9
+        self,
+        ramps: Mapping[str, WeightRamp],
+        class_weights: torch.Tensor,
+        multi_label: bool = False,
+        confidence: float = 0.9,
     ) -> None:
         super().__init__()
         self.ramps, self.multi_label = {name: ramp for name, ramp in ramps.items() if ramp.weight}, multi_label

@@ -36,7 +36,9 @@ class FROCMetric(Metric):
     def __call__(self, y_pred: Sequence[Mapping[str, Any]], y: Sequence[Mapping[str, Any]]) -> None:
         for predicted, true in zip(y_pred, y, strict=True):
             marks = _marks(predicted[self.box_key], _array(predicted[self.score_key]))
-            self._outcomes.append(judge_scan(marks, _marks(true[self.box_key]), _marks(true.get(self.excluded_key, ()))))
+            self._outcomes.append(
+                judge_scan(marks, _marks(true[self.box_key]), _marks(true.get(self.excluded_key, ())))
+            )
 
     def aggregate(self) -> float:
         """The CPM, or NaN if there was no lesion."""

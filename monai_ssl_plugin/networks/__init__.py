@@ -1,6 +1,20 @@
 """The bundles' networks, and modules for your own."""
 
 from monai_ssl_plugin.networks.classifiers import image_classifier
+from monai_ssl_plugin.networks.graders import LateFusionGrader, MGIMLGrader, grader
+from monai_ssl_plugin.networks.memory import ClassMemory, MHComplete
 from monai_ssl_plugin.networks.pyramid import PyramidDetector
+from monai_ssl_plugin.networks.rotation import RGHomogenize, RotEBlock, confidence_weights
 
-__all__ = ["PyramidDetector", "image_classifier"]
+__all__ = [
+    "ClassMemory",
+    "LateFusionGrader",
+    "MGIMLGrader",
+    "MHComplete",
+    "PyramidDetector",
+    "RGHomogenize",
+    "RotEBlock",
+    "confidence_weights",
+    "grader",
+    "image_classifier",
+]

@@ -30,13 +30,17 @@ def image_classifier(
         width: for MONAI's ResNets, a factor on the channels.
     """
     if len(shape) == 2:
-        network = timm_network(backbone, pretrained, shape[0], in_chans=in_channels, num_classes=classes, drop_rate=dropout)
+        network = timm_network(
+            backbone, pretrained, shape[0], in_chans=in_channels, num_classes=classes, drop_rate=dropout
+        )
         return nn.Sequential(OrderedDict(standardize=Standardize(network, in_channels), backbone=network))
     build = getattr(nets, backbone, None)
     if not callable(build) or not backbone.startswith(("resnet", "DenseNet", "SE")):
         raise InputError(f"backbone_3d must be one of MONAI's resnet*, DenseNet* or SE* networks, got '{backbone}'")
     if backbone.startswith("resnet"):
-        network = build(spatial_dims=3, n_input_channels=in_channels, num_classes=classes, widen_factor=width, conv1_t_size=3)
+        network = build(
+            spatial_dims=3, n_input_channels=in_channels, num_classes=classes, widen_factor=width, conv1_t_size=3
+        )
     elif backbone.startswith("DenseNet"):
         network = build(spatial_dims=3, in_channels=in_channels, out_channels=classes, dropout_prob=dropout)
     else:

@@ -28,9 +28,13 @@ def load_tensors(path: Path) -> Any:
 def take_weights(network: torch.nn.Module, path: Path, leave: Collection[str] = ()) -> None:
     """Copy the tensors whose name and shape fit, except those in ``leave``, and log which they were."""
     offered, own = load_tensors(path), network.state_dict()
-    taken = {k: v for k, v in offered.items() if k in own and k not in leave and own[k].shape == getattr(v, "shape", None)}
+    taken = {
+        k: v for k, v in offered.items() if k in own and k not in leave and own[k].shape == getattr(v, "shape", None)
+    }
     if not any(name in taken for name, _ in network.named_parameters()):
-        raise InputError(f"no weight in {path.name} fits this network. Use the size and network that it was trained with")
+        raise InputError(
+            f"no weight in {path.name} fits this network. Use the size and network that it was trained with"
+        )
     network.load_state_dict(taken, strict=False)
     fresh = [name for name in own if name not in taken]
     rest = f" These start afresh: {', '.join(fresh[:12])}{', ...' * (len(fresh) > 12)}." if fresh else ""

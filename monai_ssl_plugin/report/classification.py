@@ -63,5 +63,7 @@ def relation_section(snapshots: Mapping[int, np.ndarray]) -> Section:
         for row, role in enumerate(("student", "teacher")):
             grid[row, column].imshow(matrices[row], vmin=matrices.min(), vmax=np.quantile(matrices, 0.95))
             grid[row, column].set(title=f"{role}, epoch {epoch}", xticks=[], yticks=[])
-    text = "The same labeled training cases each time, ordered by class. Blocks on the diagonal are classes that cohere."
+    text = (
+        "The same labeled training cases each time, ordered by class. Blocks on the diagonal are classes that cohere."
+    )
     return Section("Relation matrices", text, plots=[embed(figure)])

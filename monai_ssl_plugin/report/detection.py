@@ -43,7 +43,8 @@ def finding_sections(scans: CaseDataset, plan: DetectionPlan, detections: Sequen
         pictures = [
             (
                 draw_mark(scans.array(index), plan.boxes(scans.cases[index], mark)[0], color),
-                f"{scans.cases[index].id}: {mark.sizes.max():.0f} mm, " + (f"score {score:.2f}" if score >= 0 else "missed"),
+                f"{scans.cases[index].id}: {mark.sizes.max():.0f} mm, "
+                + (f"score {score:.2f}" if score >= 0 else "missed"),
             )
             for score, index, mark in sorted(findings, key=lambda finding: finding[0], reverse=best_first)[:SHOWN]
         ]

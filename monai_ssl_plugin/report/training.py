@@ -17,4 +17,6 @@ def training_section(rows: Sequence[dict[str, float]], chosen_epoch: int) -> Sec
         axes.axvline(chosen_epoch, color="gray", linestyle=":")
         axes.set_title(name.replace("_", " "), fontsize=10)
         axes.locator_params(axis="x", integer=True, nbins=5)
-    return Section("Training", f"By epoch. The dotted line is epoch {chosen_epoch}, whose model is kept.", plots=[embed(figure)])
+    return Section(
+        "Training", f"By epoch. The dotted line is epoch {chosen_epoch}, whose model is kept.", plots=[embed(figure)]
+    )

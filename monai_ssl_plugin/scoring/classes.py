@@ -60,13 +60,17 @@ def class_metrics(
         kappa = np.full((len(classes) + 1, 1), np.nan)
         if ordered:
             answers = truth.argmax(1), scores.argmax(1)
-            kappa[-1] = cohen_kappa_score(*answers, labels=range(len(classes)), weights="quadratic", sample_weight=weights)
+            kappa[-1] = cohen_kappa_score(
+                *answers, labels=range(len(classes)), weights="quadratic", sample_weight=weights
+            )
         return np.c_[np.vstack([table, macro]), kappa], curves
 
     with warnings.catch_warnings(action="ignore"), config_context(assume_finite=True, skip_parameter_validation=True):
         values, curves = measure(np.ones(len(truth)))
         draws = [measure(weights) for weights in resampled_weights(patients, resamples)]
-        bounds, bands = (np.array(interval(np.array(part))) for part in zip(*draws, strict=True)) if draws else (None, None)
+        bounds, bands = (
+            (np.array(interval(np.array(part))) for part in zip(*draws, strict=True)) if draws else (None, None)
+        )
 
     def figures(row: int, names: Sequence[str]) -> dict[str, Any]:
         result: dict[str, Any] = {name: _plain(values[row, k]) for k, name in enumerate(names)}
@@ -75,22 +79,30 @@ def class_metrics(
         return result
 
     metrics = figures(-1, (*NAMES, "kappa") if ordered else NAMES) | {"cases": len(truth)}
-    metrics["per_class"] = {name: figures(k, NAMES) | {"cases": int(truth[:, k].sum())} for k, name in enumerate(classes)}
+    metrics["per_class"] = {
+        name: figures(k, NAMES) | {"cases": int(truth[:, k].sum())} for k, name in enumerate(classes)
+    }
     metrics["missing_classes"] = [name for k, name in enumerate(classes) if not truth[:, k].any()]
     if thresholds is None:
         with warnings.catch_warnings(action="ignore"):
-            metrics["confusion"] = confusion_matrix(truth.argmax(1), scores.argmax(1), labels=range(len(classes))).tolist()
+            metrics["confusion"] = confusion_matrix(
+                truth.argmax(1), scores.argmax(1), labels=range(len(classes))
+            ).tolist()
     if bands is not None:
         for k, name in enumerate(classes):
             metrics["per_class"][name]["roc"] = _plain(np.stack([curves[k], *bands[:, k]]).round(3))
     return metrics
 
 
-def _per_class(truth: np.ndarray, scores: np.ndarray, decided: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _per_class(
+    truth: np.ndarray, scores: np.ndarray, decided: np.ndarray, weights: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
     # The added column keeps scikit-learn from reading a single class as a binary problem.
     padded = (np.pad(matrix, ((0, 0), (0, 1))) for matrix in (truth, decided))
     tn, fp, fn, tp = multilabel_confusion_matrix(*padded, sample_weight=weights)[:-1].reshape(-1, 4).T.astype(float)
-    rocs = [roc_curve(present, score, sample_weight=weights)[:2] for present, score in zip(truth.T, scores.T, strict=True)]
+    rocs = [
+        roc_curve(present, score, sample_weight=weights)[:2] for present, score in zip(truth.T, scores.T, strict=True)
+    ]
     sensitivity, specificity = tp / (tp + fn), tn / (tn + fp)
     areas = [auc(false, true) for false, true in rocs]
     f1 = np.where(tp + fn > 0, 2 * tp / (2 * tp + fp + fn), np.nan)

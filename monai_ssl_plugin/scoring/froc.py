@@ -28,7 +28,9 @@ def judge_scan(marks: Marks, lesions: Marks, excluded: Marks = NO_MARKS) -> Scan
     return ScanOutcome(best, marks[~hits.any(1) & ~marks.within(excluded).any(1)])
 
 
-def froc(outcomes: Sequence[ScanOutcome], patients: Sequence[str] | None = None, resamples: int = 1000) -> dict[str, Any]:
+def froc(
+    outcomes: Sequence[ScanOutcome], patients: Sequence[str] | None = None, resamples: int = 1000
+) -> dict[str, Any]:
     """The CPM, the sensitivities at ``RATES`` false positives per scan, and 95% intervals.
 
     The bootstrap draws patients, or scans if ``patients`` is None. With no lesion at all, ``cpm`` is None.

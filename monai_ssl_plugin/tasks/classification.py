@@ -49,7 +49,9 @@ class ClassificationTask(Task):
                 raise InputError(f"case '{case.id}': the model gives one label, but the case has {len(case.labels)}")
         truth, patients = self.plan.truth(cases), [case.patient for case in cases]
         resamples = self.resamples * intervals
-        return class_metrics(truth, np.array(predictions), self.plan.classes, patients, self.thresholds, False, resamples)
+        return class_metrics(
+            truth, np.array(predictions), self.plan.classes, patients, self.thresholds, False, resamples
+        )
 
     def headline(self, metrics: dict[str, Any]) -> dict[str, tuple[float | None, list[float] | None]]:
         return {TITLES[name]: with_interval(metrics, name) for name in ("auc", "balanced_accuracy", "accuracy")}
@@ -64,15 +66,24 @@ class ClassificationTask(Task):
         write_csv(path, header, ([case.id, answer, *scores] for case, answer, scores in rows))
 
     def sections(
-        self, cases: Sequence[Case], predictions: Sequence[np.ndarray], metrics: dict[str, Any], network: torch.nn.Module
+        self,
+        cases: Sequence[Case],
+        predictions: Sequence[np.ndarray],
+        metrics: dict[str, Any],
+        network: torch.nn.Module,
     ) -> list[Section]:
         scores, dataset, answers = np.array(predictions), self.dataset(cases), self.answers(predictions)
         by_error = np.abs(scores - self.plan.truth(cases)).sum(1).argsort()
         best_of_class = {cases[index].labels: index for index in by_error[::-1]}
         sections = [class_section("Classes", metrics)]
-        for title, chosen in {"best": list(best_of_class.values())[:SHOWN], "worst": by_error[::-1][:SHOWN].tolist()}.items():
+        for title, chosen in {
+            "best": list(best_of_class.values())[:SHOWN],
+            "worst": by_error[::-1][:SHOWN].tolist(),
+        }.items():
             images = torch.stack([dataset[index]["image"] for index in chosen]).float()
-            evidence = grad_cam(network, images.to(self.options.device), torch.tensor(scores[chosen].argmax(1)).to(self.options.device))
+            evidence = grad_cam(
+                network, images.to(self.options.device), torch.tensor(scores[chosen].argmax(1)).to(self.options.device)
+            )
             gallery = [
                 (
                     overlay(images[k].numpy(), None if evidence is None else evidence[k].cpu().numpy()),
@@ -80,7 +91,11 @@ class ClassificationTask(Task):
                 )
                 for k, i in enumerate(chosen)
             ]
-            text = "Yellow is the evidence for the top class." if evidence is not None else "This network has no feature map."
+            text = (
+                "Yellow is the evidence for the top class."
+                if evidence is not None
+                else "This network has no feature map."
+            )
             sections.append(Section(f"Grad-CAM of the {title} predictions", text, gallery=gallery))
         return sections
 

@@ -41,11 +41,17 @@ class DetectionTask(Task):
     def score(self, cases: Sequence[Case], predictions: Sequence[np.ndarray], intervals: bool = True) -> dict[str, Any]:
         scans = [(self.marks(case, rows), case) for case, rows in zip(cases, predictions, strict=True)]
         patients = [case.patient for case in cases]
-        metrics = froc([judge_scan(marks, case.lesions, case.excluded) for marks, case in scans], patients, self.resamples * intervals)
+        metrics = froc(
+            [judge_scan(marks, case.lesions, case.excluded) for marks, case in scans],
+            patients,
+            self.resamples * intervals,
+        )
         if len(self.plan.classes) > 1:
             metrics["per_class"] = {}
             for name in self.plan.classes:
-                outcomes = [judge_scan(m[m.labels == name], c.lesions[c.lesions.labels == name], c.excluded) for m, c in scans]
+                outcomes = [
+                    judge_scan(m[m.labels == name], c.lesions[c.lesions.labels == name], c.excluded) for m, c in scans
+                ]
                 metrics["per_class"][name] = froc(outcomes, resamples=0)
         return metrics
 
@@ -62,7 +68,11 @@ class DetectionTask(Task):
         write_detections(path, ((c.id, self.marks(c, rows)) for c, rows in zip(cases, predictions, strict=True)))
 
     def sections(
-        self, cases: Sequence[Case], predictions: Sequence[np.ndarray], metrics: dict[str, Any], network: torch.nn.Module
+        self,
+        cases: Sequence[Case],
+        predictions: Sequence[np.ndarray],
+        metrics: dict[str, Any],
+        network: torch.nn.Module,
     ) -> list[Section]:
         marks = [self.marks(case, rows) for case, rows in zip(cases, predictions, strict=True)]
         return [figures.froc_section(metrics), *figures.finding_sections(self.dataset(cases), self.plan, marks)]

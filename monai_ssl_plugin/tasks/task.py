@@ -30,6 +30,11 @@ class Task(ABC):
         self.plan, self.options = self.plan_type.model_validate(plan), options
 
     @classmethod
+    def select(cls, cohort: Cohort, options: Any) -> Cohort:
+        """The cohort as the method sees it."""
+        return cohort
+
+    @classmethod
     @abstractmethod
     def make_plan(cls, cohort: Cohort, options: Any) -> Any: ...
 
@@ -56,7 +61,11 @@ class Task(ABC):
 
     @abstractmethod
     def sections(
-        self, cases: Sequence[Case], predictions: Sequence[np.ndarray], metrics: dict[str, Any], network: torch.nn.Module
+        self,
+        cases: Sequence[Case],
+        predictions: Sequence[np.ndarray],
+        metrics: dict[str, Any],
+        network: torch.nn.Module,
     ) -> list[Section]:
         """The report's part about one split."""
 

@@ -6,4 +6,17 @@ from monai_ssl_plugin.transforms.intensity import RandBatchIntensity
 from monai_ssl_plugin.transforms.mixup import AnchorMixUp, AnchorMixUpd, ObjectMixUp, ObjectMixUpd
 from monai_ssl_plugin.transforms.two_views import TwoViews, TwoViewsd
 
-__all__ = ["AnchorMixUp", "AnchorMixUpd", "CubeSymmetry", "CubeSymmetryd", "ObjectMixUp", "ObjectMixUpd", "RandBatchAffine", "RandBatchIntensity", "RandCubeSymmetry", "RandCubeSymmetryd", "TwoViews", "TwoViewsd"]
+__all__ = [
+    "AnchorMixUp",
+    "AnchorMixUpd",
+    "CubeSymmetry",
+    "CubeSymmetryd",
+    "ObjectMixUp",
+    "ObjectMixUpd",
+    "RandBatchAffine",
+    "RandBatchIntensity",
+    "RandCubeSymmetry",
+    "RandCubeSymmetryd",
+    "TwoViews",
+    "TwoViewsd",
+]

@@ -10,6 +10,7 @@ device: auto
 amp: auto
 num_workers: auto
 test_views: 4
+slide_mpp: null
 
 task: $monai_ssl_plugin.bundle.trained_task('grading')
 network_def: $monai_ssl_plugin.bundle.trained('network_def', @task.options.bundle_root)

@@ -30,6 +30,9 @@ def plain_images(path: Path) -> list[Case]:
         raise InputError(f"{path} holds no image")
     counts = Counter(map(image_name, paths))
     return [
-        Case(image_name(image) if counts[image_name(image)] == 1 else image.relative_to(path).as_posix(), {"image": image})
+        Case(
+            image_name(image) if counts[image_name(image)] == 1 else image.relative_to(path).as_posix(),
+            {"image": image},
+        )
         for image in paths
     ]
