@@ -4,7 +4,7 @@ import os
 import re
 from math import ceil
 from pathlib import Path
-from typing import Annotated, Any, ClassVar, Literal
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 import torch
 from pydantic import (
@@ -17,9 +17,10 @@ from pydantic import (
     PositiveInt,
     ValidationInfo,
     field_validator,
+    model_validator,
 )
 
-from monai_ssl_plugin.cases.annotations import Frame
+from monai_ssl_plugin.cases.case import Frame
 from monai_ssl_plugin.data.volume_prep import Modality
 from monai_ssl_plugin.inferers.precision import has_fast_bf16
 
@@ -35,6 +36,7 @@ class Options(BaseModel):
     dataset_dir: Path | None
     output_dir: Path
     cache_dir: Path | None = None
+    unlabeled_dir: Path | None = None
     device: torch.device
     amp: bool
     num_workers: NonNegativeInt
@@ -42,6 +44,9 @@ class Options(BaseModel):
     test_views: Annotated[int, Field(ge=1, le=48)] = 1
     slide_mpp: PositiveFloat | None = None
     exports: list[Literal["slicer", "nndetection", "nndetection_task"]] = []
+    lesion_classes: list[str] | None = None
+    select_above: Share = 0.8
+    show_above: Share = 0.5
 
     @field_validator("device", mode="before")
     @classmethod
@@ -69,16 +74,18 @@ class Options(BaseModel):
             0 if device.type == "cpu" else min(8, (os.cpu_count() or 1) // int(os.environ.get("LOCAL_WORLD_SIZE", 1)))
         )
 
-    @field_validator("exports", mode="before")
+    @field_validator("exports", "lesion_classes", "grades", "missing_rates", mode="before", check_fields=False)
     @classmethod
-    def _listed(cls, value: Any) -> Any:
-        return value.strip("[]").replace(" ", "").split(",") if isinstance(value, str) else value
+    def _listed(cls, value: Any, info: ValidationInfo) -> Any:
+        """A list may be typed as ``a,b``, and rates as ``40/30/30``."""
+        if isinstance(value, str | int):
+            value = re.split("[/,]" if info.field_name == "missing_rates" else ",", str(value).strip("[]"))
+        return value and [text for part in value if (text := str(part).strip())]
 
 
 class TrainingOptions(Options):
     MAY_CHANGE: ClassVar[set[str]] = {
-        *Options.model_fields,
-        "unlabeled_dir",
+        *(Options.model_fields.keys() - {"lesion_classes"}),
         "epochs",
         "learning_rate",
         "compile",
@@ -99,15 +106,26 @@ class TrainingOptions(Options):
     start_from: Path | None
     fold: NonNegativeInt | None
     folds: Annotated[int, Field(ge=2)]
-    unlabeled_dir: Path | None = None
     labeled_fraction: Annotated[float, Field(gt=0, le=1)] = 1.0
+    unlabeled_fraction: Share = 1.0
+    split_seed: NonNegativeInt | None
     modality: Modality
     compile: bool
     tensorboard: bool
 
+    @property
+    def data_seed(self) -> int:
+        return self.seed if self.split_seed is None else self.split_seed
+
+    @model_validator(mode="after")
+    def _no_download_to_overwrite(self) -> Self:
+        self.pretrained = False if self.start_from else self.pretrained
+        return self
+
 
 class SemiSupervisedOptions(TrainingOptions):
     unlabeled_share: Annotated[float, Field(ge=0, lt=1)]
+    warmup: Share
 
     @property
     def unlabeled_per_batch(self) -> int:
@@ -125,7 +143,6 @@ class DetectionOptions(SemiSupervisedOptions):
     zoom: Annotated[float, Field(ge=1)]
     hard_negatives: bool
     lesion_weight: NonNegativeFloat
-    warmup: Share
     guess_views: Annotated[int, Field(ge=1, le=48)]
     temperature: PositiveFloat
     soft_targets: bool
@@ -160,6 +177,10 @@ class ClassificationOptions(SemiSupervisedOptions, ImageOptions):
     ramp: Share
     temporal_start: Share
     weak_teacher_view: bool
+    temperature: NonNegativeFloat
+    align: bool
+    vit_rate: PositiveFloat
+    vit_frozen: Share
 
 
 class GradingOptions(ImageOptions):
@@ -177,13 +198,6 @@ class GradingOptions(ImageOptions):
     memory_items: PositiveInt
     cmb_weight: NonNegativeFloat
     fmc_weight: NonNegativeFloat
+    distillation_weight: NonNegativeFloat
+    tied_encoders: bool
     rotation_interval: PositiveInt
-
-    @field_validator("grades", "missing_rates", mode="before")
-    @classmethod
-    def _parts(cls, value: Any) -> Any:
-        return (
-            [str(part).strip() for part in (re.split("[/,]", value) if isinstance(value, str) else value)]
-            if value
-            else None
-        )

@@ -1,17 +1,21 @@
 """Where the bundles that come with the package are."""
 
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from monai_ssl_plugin.errors import InputError, nearest_name
 
-BUNDLES = {
+if TYPE_CHECKING:
+    from monai_ssl_plugin.cases.case import Job
+
+BUNDLES: dict["Job", str] = {
     "detection": "focalmix_lesion_detection",
     "classification": "stsc_classification",
     "grading": "mgiml_cancer_grading",
 }
 
 
-def bundle_job(name: str) -> str:
+def bundle_job(name: str) -> "Job":
     """The job of a bundle, given by its full name, its method (``focalmix``) or the job itself."""
     for job, bundle in BUNDLES.items():
         if name.casefold() in (job, bundle, bundle.partition("_")[0]):

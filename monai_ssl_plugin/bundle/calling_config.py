@@ -56,7 +56,7 @@ def refuse_unknown_overrides(parser: ConfigParser) -> None:
     if workflow is None:
         return
     files = [path for path in workflow.config_root_path.iterdir() if path.suffix in (".yaml", ".yml", ".json")]
-    written = [ConfigParser.load_config_file(path) for path in files if path.stem != "metadata"]
+    written: list[Any] = [ConfigParser.load_config_file(path) for path in files if path.stem != "metadata"]
     referred = {name.replace("#", "::") for name in re.findall(r"[@%]([\w:#]+)", repr(parser.get()))}
     written += [settings["configs"] for settings in DEFAULT_EXP_MGMT_SETTINGS.values()]  # what --tracking adds
     refuse(list(_unknown(parser.get(), written, referred | ENTRY_POINTS, "")))

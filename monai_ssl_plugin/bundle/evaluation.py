@@ -8,15 +8,18 @@ import torch
 from monai.inferers import Inferer
 
 from monai_ssl_plugin import distributed
+from monai_ssl_plugin.bundle.trained import data_source
 from monai_ssl_plugin.cases.case import Cohort
 from monai_ssl_plugin.cases.cohort import read_checked
 from monai_ssl_plugin.cases.splits import without_copies
 from monai_ssl_plugin.cases.tables import Table
+from monai_ssl_plugin.data.cache import content_key
 from monai_ssl_plugin.errors import InputError, refuse
 from monai_ssl_plugin.files import write_csv, write_json
 from monai_ssl_plugin.inferers.evaluator import CaseEvaluator
 from monai_ssl_plugin.progress import log
 from monai_ssl_plugin.report.page import Section, format_cell, write_page
+from monai_ssl_plugin.scoring.bootstrap import draws_of, without_draws
 from monai_ssl_plugin.tasks import Task
 
 SPLITS_FILE = "eval/splits.csv"
@@ -34,6 +37,7 @@ class Evaluation:
     ) -> None:
         self.task, self.network, options = task, network, task.options
         self.cases = {split: cases.labeled(split) for split in ("val", "test") if cases.labeled(split)}
+        self.counts = {"labeled": len(cases.labeled()), "unlabeled": len(cases.unlabeled())}
         self.predictions, self.metrics = {}, {}
         for split, held_out in self.cases.items():
             dataset = task.dataset(held_out)
@@ -53,7 +57,10 @@ class Evaluation:
         self, summary: str, notices: Sequence[str] = (), more: Sequence[Section] = (), details: dict | None = None
     ) -> None:
         folder = self.task.options.output_dir / "eval"
-        write_json(folder / "metrics.json", {"val": {}, "test": {}} | self.metrics)
+        write_json(folder / "metrics.json", {"val": {}, "test": {}} | without_draws(self.metrics))
+        patients = {split: content_key([(c.patient, c.digests) for c in cases]) for split, cases in self.cases.items()}
+        draws = {split: draws_of(metrics) for split, metrics in self.metrics.items()}
+        write_json(folder / "bootstrap.json", {"counts": self.counts, "patients": patients, "draws": draws})
         for name, content in (details or {}).items():
             write_json(folder / f"{name}.json", content)
         for split, cases in self.cases.items():
@@ -77,14 +84,10 @@ def record_splits(run: Path, cohort: Cohort) -> None:
 
 
 def evaluate(task: Task, network: torch.nn.Module, inferer: Inferer) -> None:
-    """Evaluate a trained bundle. An image that the run has seen keeps the split it had; a new one is test by default."""
-    options, notices = task.options, []
-    data = options.dataset_dir or options.bundle_root / "eval/generated_data"
-    if options.dataset_dir is None:
-        if not data.exists():
-            raise InputError("give the data to evaluate on: --dataset_dir DATA")
-        notices.append("No dataset_dir was given, so this is the run's small generated set.")
-    cases, problems = read_checked(data, task.job, options.frame)
+    """Evaluate a trained bundle. An image that the run has seen keeps its split; a new one is test by default."""
+    options, source = task.options, data_source(task, labels=True)
+    notices = [] if options.dataset_dir else ["No dataset_dir was given, so this is the run's small generated set."]
+    cases, problems = read_checked(source)
     refuse(problems)
     record = options.bundle_root / SPLITS_FILE
     rows = Table(record, "id|split|content").rows if record.exists() else []
@@ -94,7 +97,7 @@ def evaluate(task: Task, network: torch.nn.Module, inferer: Inferer) -> None:
         case.split = patients.get(case.patient) or case.split or "test"
     cohort = Cohort(without_copies(cases))
     if not cohort.labeled("val") and not cohort.labeled("test"):
-        raise InputError(f"{data} has no labeled case outside the training split")
+        raise InputError(f"{source.path} has no labeled case outside the training split")
     evaluation = Evaluation(task, cohort, network, inferer)
     if distributed.rank() == 0:
         evaluation.write(f"{len(cohort.labeled('val'))} val and {len(cohort.labeled('test'))} test cases.", notices)

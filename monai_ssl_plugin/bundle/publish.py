@@ -1,6 +1,5 @@
 """Writing a finished run as a complete bundle. Nothing written here names a case or a path."""
 
-import re
 from copy import deepcopy
 from importlib.metadata import version
 from importlib.resources import files
@@ -18,7 +17,7 @@ from monai_ssl_plugin.bundle.read_options import PATH_KEYS
 from monai_ssl_plugin.bundle.run_folder import FORMAT_VERSION
 from monai_ssl_plugin.files import write_json, write_text
 from monai_ssl_plugin.networks.weights import save_tensors
-from monai_ssl_plugin.report.page import format_cell
+from monai_ssl_plugin.report.page import as_markdown, markdown_table
 from monai_ssl_plugin.shipped import BUNDLES, bundle_folder
 
 MACHINE_KEYS = ("device", "amp", "num_workers", "pretrained")
@@ -40,13 +39,16 @@ def publish(
         for name in ("train.yaml", "evaluate.yaml", "inference.json", "metadata.json")
     )
     resolved = options.model_dump(mode="json", exclude={*PATH_KEYS, *MACHINE_KEYS})
-    kept = {key: train[key] for key in (*PATH_KEYS, *MACHINE_KEYS) if key in train} | {
-        "pretrained": bool(options.pretrained)
-    }  # type: ignore[attr-defined]
+    kept = {key: train[key] for key in (*PATH_KEYS, *MACHINE_KEYS) if key in train}
+    kept["pretrained"] = bool(options.model_dump()["pretrained"])
     train = {key: value for key, value in deepcopy(parser.get()).items() if key != "_meta_"} | kept
     train |= {key: as_literal(value) for key, value in resolved.items() if key in train}
-    evaluate |= {key: value for key, value in resolved.items() if key in evaluate}
-    inference |= {key: value for key, value in resolved.items() if key in inference}
+    evaluate |= {key: as_literal(value) for key, value in resolved.items() if key in evaluate}
+    inference |= {
+        key: as_literal(value)
+        for key, value in resolved.items()
+        if key in inference and key not in ("exports", "frame")
+    }
     inference |= {"plan": as_literal(task.plan.model_dump()), "network_def": _without_downloads(network)}
     inference["imports"] = list(dict.fromkeys([*inference["imports"], *train["imports"]]))
 
@@ -78,10 +80,7 @@ def _described(metadata: dict[str, Any], evaluation: Evaluation) -> dict[str, An
 
 
 def _write_model_card(path: Path, metadata: dict[str, Any], evaluation: Evaluation, notes: list[str]) -> None:
-    def as_text(value: Any) -> str:
-        return re.sub(r"([\\`*_|<>\[\]&])", r"\\\1", " ".join(format_cell(value).split()))
-
     template = Template(files(__package__).joinpath("model_card.md").read_text(encoding="utf-8"), trim_blocks=True)
-    table = [[as_text(value) for value in row] for row in evaluation.table()]
-    plan = {key: as_text(str(value)) for key, value in evaluation.task.plan.model_dump().items()}
-    write_text(path, template.render(metadata=metadata, notes=notes, table=table, plan=plan) + "\n")
+    table = markdown_table(evaluation.table()) if evaluation.metrics else ""
+    plan = {key: as_markdown(str(value)) for key, value in evaluation.task.plan.model_dump().items()}
+    write_text(path, template.render(metadata=metadata, notes=map(as_markdown, notes), table=table, plan=plan) + "\n")

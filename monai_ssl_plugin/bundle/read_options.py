@@ -1,6 +1,7 @@
 """From a config's top-level keys, and its presets for each size and method, to checked options."""
 
 import sys
+import traceback
 from types import TracebackType
 from typing import Any, TypeVar
 
@@ -15,16 +16,20 @@ from monai_ssl_plugin.errors import InputError, ProblemsError, nearest_name
 from monai_ssl_plugin.options import Options, TrainingOptions
 
 AnyOptions = TypeVar("AnyOptions", bound=Options)
+TRACEBACK_FRAMES = 6
 PATH_KEYS = ("bundle_root", "dataset_dir", "output_dir", "cache_dir", "unlabeled_dir", "start_from")
 
 
-def read_options(kind: type[AnyOptions], parser: ConfigParser | None = None) -> AnyOptions:
-    """A key that is null takes its value from ``methods``, else from ``sizes``."""
+def read_options(
+    kind: type[AnyOptions], parser: ConfigParser | None = None, typed: dict[str, str] | None = None
+) -> AnyOptions:
+    """A key that is null takes its value from ``methods``, else from ``sizes``. ``typed`` overrides keys."""
     sys.excepthook = _print_cause
     parser = parser or calling_parser()
     refuse_unknown_overrides(parser)
     given = {key: parser.get_parsed_content(key) for key in kind.model_fields if key in parser}
     given |= {key: text for key in PATH_KEYS if key in given and (text := typed_text(key))}
+    given |= typed or {}
     options = _validated(Options, given | {"test_views": 1})
     distributed.start(options.device)
     if issubclass(kind, TrainingOptions):
@@ -63,12 +68,14 @@ def _validated(kind: type[AnyOptions], values: dict[str, Any]) -> AnyOptions:
         raise ProblemsError(problems) from None
 
 
-def _print_cause(kind: type[BaseException], error: BaseException, traceback: TracebackType | None) -> None:
+def _print_cause(kind: type[BaseException], error: BaseException, trace: TracebackType | None) -> None:
     """MONAI wraps an error in each component around it, which would bury the one line that a user needs."""
-    cause: BaseException | None = error
-    while cause is not None and not isinstance(cause, InputError | OSError):
-        cause = cause.__cause__ or cause.__context__
-    if cause is None:
-        sys.__excepthook__(kind, error, traceback)
+    chain = [error]
+    while (cause := chain[-1].__cause__ or chain[-1].__context__) and cause not in chain:
+        chain.append(cause)
+    known = next((cause for cause in chain if isinstance(cause, InputError | OSError)), None)
+    if known is None:
+        lines = "".join(traceback.format_exception(chain[-1], limit=-TRACEBACK_FRAMES, chain=False)).splitlines()
+        print("\n".join(lines if len(lines) < 40 else [*lines[:30], "...", *lines[-8:]]), file=sys.stderr)
     else:
-        print(f"Error: {cause}", file=sys.stderr)
+        print(f"Error: {known}", file=sys.stderr)

@@ -12,6 +12,7 @@ from monai_ssl_plugin.files import write_json
 from monai_ssl_plugin.progress import log
 
 FORMAT_VERSION = 1
+GENERATED_DATA = "eval/generated_data"
 RECORD = "state/run.json"
 
 

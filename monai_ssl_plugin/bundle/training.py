@@ -2,32 +2,47 @@
 
 import logging
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 import torch
-from ignite.engine import Engine
+from ignite.engine import Engine, Events
 
 from monai_ssl_plugin import distributed
 from monai_ssl_plugin.bundle.calling_config import calling_parser, frozen_component
 from monai_ssl_plugin.bundle.evaluation import Evaluation, record_splits
 from monai_ssl_plugin.bundle.publish import publish
 from monai_ssl_plugin.bundle.read_options import read_options
-from monai_ssl_plugin.bundle.run_folder import RunFolder
-from monai_ssl_plugin.cases.case import Case, Cohort, class_names
+from monai_ssl_plugin.bundle.run_folder import GENERATED_DATA, RunFolder
+from monai_ssl_plugin.bundle.trained import start_from
+from monai_ssl_plugin.cases.case import Case, Cohort, Job, untrained_classes
 from monai_ssl_plugin.cases.cohort import read_checked, split_cohort
 from monai_ssl_plugin.cases.generated import GENERATORS
+from monai_ssl_plugin.cases.layouts.source import Source
 from monai_ssl_plugin.data.cache import content_key
-from monai_ssl_plugin.errors import InputError, refuse
+from monai_ssl_plugin.errors import refuse, require_extra
 from monai_ssl_plugin.handlers.checkpoints import BestModel
 from monai_ssl_plugin.handlers.history import History
 from monai_ssl_plugin.inferers.evaluator import CaseEvaluator
 from monai_ssl_plugin.inferers.precision import place
+from monai_ssl_plugin.options import TrainingOptions
 from monai_ssl_plugin.progress import log
 from monai_ssl_plugin.report.page import Section
 from monai_ssl_plugin.report.training import training_section
 from monai_ssl_plugin.tasks import TASKS
 
 GENERATED_NOTICE = "No dataset_dir was given, so this run uses a small generated set. It says nothing about real data."
+
+
+def read_cohort(data: Path, job: Job, options: TrainingOptions) -> tuple[Cohort, list[str]]:
+    """The cases that passed their checks, split as the options say, and every problem found."""
+    source = Source(data, job, frame=options.frame, lesion_classes=options.lesion_classes)
+    cases, problems = read_checked(source, options.unlabeled_dir)
+    fractions = options.labeled_fraction, options.unlabeled_fraction
+    cohort = split_cohort(cases, options.data_seed, options.fold, options.folds, *fractions)
+    if not problems and not cohort.labeled():
+        problems.append(f"{data} has no labeled training case")
+    return cohort, problems
 
 
 class TrainingRun:
@@ -41,6 +56,8 @@ class TrainingRun:
         task_type = TASKS[job]
         self.parser = calling_parser()
         self.options: Any = read_options(task_type.options_type)
+        if self.options.tensorboard:
+            require_extra("tensorboard", "tensorboard")
         if distributed.rank() > 0:
             log.setLevel(logging.ERROR)
         self.notices: list[str] = []
@@ -63,15 +80,12 @@ class TrainingRun:
         options, data = self.options, self.options.dataset_dir
         if data is None:
             self._folder = RunFolder(options.output_dir)
-            data = options.output_dir / "eval/generated_data"
+            data = options.output_dir / GENERATED_DATA
             if not (data / "cases.csv").exists():
                 GENERATORS[task_type.job](data)
             self.notices.append(GENERATED_NOTICE)
-        cases, problems = read_checked(data, task_type.job, options.frame, options.unlabeled_dir)
+        cohort, problems = read_cohort(data, task_type.job, options)
         refuse(problems)
-        cohort = split_cohort(cases, options.seed, options.fold, options.folds, options.labeled_fraction)
-        if not cohort.labeled():
-            raise InputError(f"{data} has no labeled training case")
         cohort = task_type.select(cohort, options)
         self._folder = self._folder or RunFolder(options.output_dir)
         settings = options.model_dump(mode="json", exclude=options.MAY_CHANGE) | {"job": task_type.job}
@@ -86,8 +100,7 @@ class TrainingRun:
         options = self.options
         if getattr(options, "unlabeled_per_batch", 0) and not self.unlabeled:
             self.notices.append("There are no unlabeled cases, so training is supervised.")
-        if untrained := sorted(set(class_names(self.cases)) - set(class_names(self.cases.labeled()))):
-            self.notices.append(f"No labeled training case has the class {', '.join(untrained)}.")
+        self.notices += untrained_classes(self.cases)
         if not self.cases.labeled("val"):
             self.notices.append("There are no val cases, so the last epoch's model is kept.")
         log.info(
@@ -101,6 +114,8 @@ class TrainingRun:
     def prepare_network(self, network: torch.nn.Module) -> torch.nn.Module:
         """The network on its device."""
         self._network_config = frozen_component(self.parser, "network_def")
+        if self.options.start_from and not self.checkpoint.exists():
+            start_from(network, self.options.start_from, self.plan.classes)
         return place(network, self.options.device)
 
     def best_model(self, evaluator: CaseEvaluator) -> BestModel:
@@ -122,7 +137,10 @@ class TrainingRun:
             pictures: handlers whose ``sections()`` join the report.
         """
         try:
+            if self.options.tensorboard and distributed.rank() == 0:
+                _attach_tensorboard(trainer, self.options.output_dir / "eval/tensorboard")
             trainer.run()
+            self._note_supervised_stage(best.best["epoch"])
             best.network.load_state_dict(best.best["weights"])
             evaluation = Evaluation(self.task, self.cases, best.network, inferer, calibrate=True)
             if distributed.rank() == 0:
@@ -130,6 +148,15 @@ class TrainingRun:
             distributed.stop()
         finally:
             self._close()
+
+    def _note_supervised_stage(self, chosen: int) -> None:
+        """The epochs before the unlabeled cases join are a supervised run, whose model competes with the later ones."""
+        options = self.options
+        if self.unlabeled and chosen <= round(options.warmup * options.epochs, 6):
+            self.notices.append(
+                f"The unlabeled data did not help on val, so the supervised model of epoch {chosen} is delivered."
+            )
+            log.warning(self.notices[-1])
 
     def _write_results(
         self, evaluation: Evaluation, best: BestModel, history: History, pictures: list[Section]
@@ -144,6 +171,14 @@ class TrainingRun:
     def _close(self) -> None:
         if self._folder:
             self._folder.close()
+
+
+def _attach_tensorboard(trainer: Engine, folder: Path) -> None:
+    from monai.handlers import TensorBoardStatsHandler
+
+    handler = TensorBoardStatsHandler(log_dir=str(folder), iteration_log=False)
+    handler.attach(trainer)
+    trainer.add_event_handler(Events.COMPLETED, handler.close)
 
 
 def _target(config: Any) -> str:

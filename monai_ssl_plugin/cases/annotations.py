@@ -7,13 +7,12 @@ from typing import Literal
 
 import numpy as np
 
-from monai_ssl_plugin.cases.case import DEFAULT_LABEL, Marks
+from monai_ssl_plugin.cases.case import DEFAULT_LABEL, Frame, Marks
 from monai_ssl_plugin.cases.grid import Grid
 from monai_ssl_plugin.cases.tables import Row, Table
 from monai_ssl_plugin.errors import InputError
 from monai_ssl_plugin.files import write_csv
 
-Frame = Literal["LPS", "RAS", "voxel"]
 Kind = Literal["lesions", "excluded", "detections"]
 FRAMES: tuple[Frame, ...] = ("LPS", "RAS", "voxel")
 CENTER, SIZE = ("coordX", "coordY", "coordZ"), ("sizeX", "sizeY", "sizeZ")
@@ -67,7 +66,7 @@ def write_detections(path: Path, scans: Iterable[tuple[str, Marks]]) -> None:
         [scan, *center, round(float(score), 6), label, *size]
         for scan, marks in scans
         for center, score, label, size in zip(
-            marks.centers.round(3).tolist(), marks.scores, marks.labels, marks.sizes.round(3).tolist(), strict=True
+            marks.centers.round(3).tolist(), marks.scores, marks.labels, marks.lps_sizes.round(3).tolist(), strict=True
         )
     )
     write_csv(path, ["seriesuid", *CENTER, "probability", "label", *SIZE], rows)

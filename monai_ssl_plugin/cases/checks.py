@@ -5,23 +5,27 @@ from dataclasses import replace
 
 import numpy as np
 
-from monai_ssl_plugin.cases.annotations import FRAMES, Frame, to_lps
+from monai_ssl_plugin.cases.annotations import FRAMES, to_lps
 from monai_ssl_plugin.cases.case import Case, Header, Job, Marks
-from monai_ssl_plugin.cases.images import read_header
+from monai_ssl_plugin.cases.images import read_header, read_image
 from monai_ssl_plugin.errors import InputError
 from monai_ssl_plugin.progress import attempt_all
 
 
-def inspect_cases(cases: list[Case], job: Job, frame: Frame = "LPS") -> dict[str, str]:
+def inspect_cases(cases: list[Case], job: Job) -> dict[str, str]:
     """Read each case's headers and bring its annotations into LPS. Returns the cause for each case that fails."""
 
     def inspect(case: Case) -> None:
         case.headers = {name: read_header(path) for name, path in case.images.items()}
-        if job == "detection":
-            _place_annotations(case, frame)
-        if case.mask and "radiology" in case.images:
+        if job == "detection" and any(header.grid is None for header in case.headers.values()):
+            raise InputError("detection needs a 3D scan, but this image is 2D")
+        if case.mask and (job == "detection" or "radiology" in case.images):
             case.mask_header = read_header(case.mask)
-            check_mask(case.mask_header, case.headers["radiology"])
+            check_mask(case.mask_header, case.header)
+        if case.mask and case.legend:
+            case.lesions = case.legend.lesions(read_image(case.mask).max(0), case.grid)
+        elif job == "detection":
+            _place_annotations(case)
 
     outcomes = attempt_all(inspect, cases, "Checking")
     return {case.id: str(error) for case, error in zip(cases, outcomes, strict=True) if error}
@@ -43,10 +47,10 @@ def check_mask(mask: Header, image: Header) -> None:
         raise InputError("its mask and its image differ in origin, spacing or direction")
 
 
-def _place_annotations(case: Case, frame: Frame) -> None:
-    if any(header.grid is None for header in case.headers.values()):
-        raise InputError("detection needs a 3D scan, but this image is 2D")
-    grid, written = case.grid, case.lesions.centers
+def _place_annotations(case: Case) -> None:
+    grid, written, frame = case.grid, case.lesions.centers, case.frame
+    if not ((case.lesions.sizes > 0) & (case.lesions.sizes < 2 * grid.extent.max())).all():
+        raise InputError("a lesion's size must be above 0 and fit its scan. Give centers and sizes, in millimeters")
     inside = grid.contains(to_lps(written, frame, grid))
     if not inside.all():
         fitting = [other for other in FRAMES if grid.contains(to_lps(written, other, grid)).all()]
@@ -57,4 +61,4 @@ def _place_annotations(case: Case, frame: Frame) -> None:
     def placed(marks: Marks) -> Marks:
         return replace(marks, centers=to_lps(marks.centers, frame, grid)) if len(marks) else marks
 
-    case.lesions, case.excluded = placed(case.lesions), placed(case.excluded)
+    case.lesions, case.excluded, case.frame = placed(case.lesions), placed(case.excluded), "LPS"

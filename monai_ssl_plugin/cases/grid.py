@@ -30,12 +30,6 @@ class Grid:
     def to_voxels(self, points: np.ndarray) -> np.ndarray:
         return (points - self.affine[:3, 3]) @ np.linalg.inv(self.affine[:3, :3]).T
 
-    def sizes_to_world(self, sizes: np.ndarray) -> np.ndarray:
-        return turned_sizes(sizes, self.affine[:3, :3])
-
-    def sizes_to_voxels(self, sizes: np.ndarray) -> np.ndarray:
-        return turned_sizes(sizes, np.linalg.inv(self.affine[:3, :3]))
-
     def contains(self, points: np.ndarray) -> np.ndarray:
         """Which LPS points are in the volume, give or take the half voxel by which conventions differ."""
         voxels = self.to_voxels(points)
@@ -67,4 +61,4 @@ class Grid:
 
 def turned_sizes(sizes: np.ndarray, matrix: np.ndarray) -> np.ndarray:
     """The extents of ellipsoids after a linear map. Unlike a box's, a ball's don't grow when it turns."""
-    return np.sqrt(sizes**2 @ matrix.T**2)
+    return np.linalg.norm(matrix * sizes[..., None, :], axis=-1)

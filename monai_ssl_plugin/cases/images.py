@@ -6,9 +6,10 @@ from pathlib import Path
 
 import numpy as np
 
-from monai_ssl_plugin.cases import pictures, slides, volumes
+from monai_ssl_plugin.cases import arrays, pictures, slides, volumes
 from monai_ssl_plugin.cases.case import Header
 from monai_ssl_plugin.cases.dicom import is_dicom
+from monai_ssl_plugin.cases.grid import Grid
 from monai_ssl_plugin.errors import InputError
 
 SUFFIXES = volumes.SUFFIXES + pictures.SUFFIXES + slides.SUFFIXES
@@ -52,6 +53,10 @@ def digest(files: Iterable[Path]) -> str:
 
 
 def read_header(path: Path) -> Header:
+    if arrays.is_array_row(path):
+        row = arrays.read_row(path)
+        grid = Grid(row.shape[1:], np.eye(4)[:, [2, 1, 0, 3]]) if row.ndim == 4 else None
+        return Header(grid, row.shape[1:], len(row), hashlib.sha256(row.tobytes()).hexdigest()[:32])
     if not path.exists():
         raise InputError(f"{path} does not exist")
     if tiles := tile_files(path):
@@ -69,6 +74,8 @@ def read_header(path: Path) -> Header:
 
 def read_image(path: Path) -> np.ndarray:
     """``(channels, *header.shape)``."""
+    if arrays.is_array_row(path):
+        return arrays.read_row(path)
     if _is_picture(path):
         return pictures.read_picture(path)
     if tile_files(path) or slides.is_slide(path):

@@ -96,7 +96,8 @@ def _tissue_shares(reader: Any, slide: Any, shape: np.ndarray, side: int) -> tup
     ratio = reader.get_downsample_ratio(slide, level)
     if np.prod(shape / ratio) <= THUMBNAIL_PIXELS:
         stained = _stained(reader.get_data(slide, level=level)[0])
-        covered = (0, 0, *np.minimum(cells * side / ratio, stained.shape)[::-1])
+        height, width = np.minimum(cells * side / ratio, stained.shape)
+        covered = (0, 0, width, height)
         shares = Image.fromarray(stained.astype(np.float32)).resize(cells[::-1].tolist(), Image.Resampling.BOX, covered)
         return np.argwhere(np.ones(cells)) * side, np.asarray(shares).ravel()
     # With no small level, the thumbnail is a sparse grid of small probes.

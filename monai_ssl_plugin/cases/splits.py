@@ -51,6 +51,13 @@ def hide_labels(cases: list[Case], fraction: float, seed: int) -> None:
                 case.hide_labels()
 
 
+def thin_pool(cases: list[Case], fraction: float, seed: int) -> list[Case]:
+    """Keep that fraction of the patients of the unlabeled training cases."""
+    pool = _strata(_patients(case for case in cases if not case.labeled and case.split == "train"), seed)
+    dropped = {case for stratum in pool for patient in stratum[round(fraction * len(stratum)) :] for case in patient}
+    return [case for case in cases if case not in dropped]
+
+
 def without_copies(cases: list[Case]) -> list[Case]:
     """Where one image is in two splits, keep only the case in test, else the one in val."""
     owners: dict[str, Case] = {}

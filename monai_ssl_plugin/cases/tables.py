@@ -20,7 +20,12 @@ HEADER_SEARCH_ROWS = 30
 SUFFIXES = (".csv", ".tsv", ".xlsx")
 DELIMITERS = (",", ";", "\t")
 NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?")
+YES_OR_NO = dict.fromkeys(("yes", "y", "true", "1"), True) | dict.fromkeys(("no", "n", "false", "0"), False)
 THOUSANDS_OR_DECIMALS = re.compile(r"[+-]?[1-9]\d{0,2},\d{3}")
+
+
+class NoHeaderError(InputError):
+    """The table has none of the expected columns."""
 
 
 def column_key(name: str) -> str:
@@ -42,6 +47,12 @@ class Row:
     @property
     def place(self) -> str:
         return f"{self.table.path.name} line {self.line}"
+
+    def flag(self, column: str) -> bool:
+        text = re.sub(r"(?<=\d)[.,]0*$", "", self[column].casefold())
+        if text not in YES_OR_NO:
+            raise InputError(f"{self.place}: {column} must be yes or no, or 1 or 0, got '{self[column]}'")
+        return YES_OR_NO[text]
 
     def number(self, column: str) -> float:
         text = self[column]
@@ -138,7 +149,7 @@ class Table:
         if not matches:
             expected = [name for name in known.split("|") if name.isalnum()]
             hint = nearest_name(column_key(cells[0]), expected) if cells else ""
-            raise InputError(
+            raise NoHeaderError(
                 f"{self.path.name} has no header row with columns such as {', '.join(expected[:3])}.{hint}"
             )
         return delimiter, -line, cells
@@ -147,7 +158,7 @@ class Table:
 def find_table(folder: Path, stem: str) -> Path | None:
     """The folder's table of that name, in any letter case and supported format."""
     found = sorted(
-        path for path in folder.iterdir() if path.stem.casefold() == stem and path.suffix.lower() in SUFFIXES
+        path for path in folder.glob("*") if path.stem.casefold() == stem and path.suffix.lower() in SUFFIXES
     )
     if len(found) > 1:
         raise InputError(f"{folder} has both {found[0].name} and {found[1].name}. Keep one")

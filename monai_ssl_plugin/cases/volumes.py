@@ -75,11 +75,18 @@ def read_volume(path: Path) -> np.ndarray:
     return voxels
 
 
+def itk_geometry(grid: Grid) -> tuple[tuple[float, ...], ...]:
+    """The origin, spacing and direction, as ITK has them."""
+    parts = grid.to_world(np.full(3, 0.5)), grid.spacing[::-1], (grid.affine[:3, :3] / grid.spacing)[:, ::-1].ravel()
+    return tuple(tuple(part.tolist()) for part in parts)
+
+
 def write_volume(path: Path, voxels: np.ndarray, grid: Grid) -> None:
-    image = sitk.GetImageFromArray(voxels)
-    image.SetSpacing(grid.spacing[::-1].tolist())
-    image.SetDirection((grid.affine[:3, :3] / grid.spacing)[:, ::-1].ravel().tolist())
-    image.SetOrigin(grid.to_world(np.full(3, 0.5)).tolist())
+    image, (origin, spacing, direction) = sitk.GetImageFromArray(voxels), itk_geometry(grid)
+    image.SetOrigin(origin)
+    image.SetSpacing(spacing)
+    image.SetDirection(direction)
+    path.parent.mkdir(parents=True, exist_ok=True)
     sitk.WriteImage(image, str(path))
 
 

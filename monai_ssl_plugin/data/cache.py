@@ -65,12 +65,12 @@ class CaseDataset(torch.utils.data.Dataset):
             return self.decoder.decode(case)
         return cached_array(self.cache_dir, self.decoder.cache_key(case), lambda: self.decoder.decode(case))
 
-    def problems(self) -> list[str]:
-        """Decode every case that isn't cached yet, each on one rank only, and say which fail."""
+    def failures(self) -> dict[str, str]:
+        """Decode every case that isn't cached yet, each on one rank only. Returns the cause for each that fails."""
         share = range(distributed.rank(), len(self), distributed.world_size())
         outcomes = attempt_all(lambda index: self.array(index).shape, share, "Caching", threads=2)
-        failures = {self.cases[i].id: str(o) for i, o in zip(share, outcomes, strict=True) if isinstance(o, InputError)}
-        return [problem for part in distributed.gather(describe(failures)) for problem in part]
+        own = {self.cases[i].id: str(o) for i, o in zip(share, outcomes, strict=True) if isinstance(o, InputError)}
+        return {name: cause for part in distributed.gather(own) for name, cause in part.items()}
 
     def fill_cache(self) -> None:
-        refuse(self.problems())
+        refuse(describe(self.failures()))

@@ -48,7 +48,7 @@ class ClassificationPlan(ClassPlan):
     value_range: ValueRange | None = None
     windows: list[Window] = []
     field_of_view: list[float] = []
-    """3D: millimeters along each axis. A smaller volume is padded, so that sizes stay comparable; a larger one shrunk."""
+    """3D: millimeters along each axis. A smaller volume is padded, to keep sizes comparable; a larger one shrunk."""
     thresholds: list[float] = []
     """Multi-label: chosen on val after training."""
 
@@ -101,7 +101,7 @@ def plan_classification(
     sample = read_some(pictures, lambda case: [read_image(path) for path in case.images.values()])
     return ClassificationPlan(
         **common,
-        # In radiographs and scans, left and right have a meaning. In skin and tissue, which come in color, they have none.
+        # Left and right have a meaning in radiographs and scans, and none in skin and tissue, which come in color.
         flips=3 in depths if flips is None else flips,
         shape=[image_size] * 2,
         depths=depths,
@@ -110,9 +110,15 @@ def plan_classification(
 
 
 def class_weights(truth: np.ndarray, multi_label: bool, power: float) -> torch.Tensor:
-    """Inverse frequencies, to a power. Single-label weights average 1 over the cases; multi-label ones weigh positives."""
+    """Inverse frequencies, to a power. Single-label weights average 1 over cases; multi-label ones weigh positives."""
     counts = truth.sum(0).clip(min=1)
     if multi_label:
         return torch.tensor(((len(truth) - counts).clip(min=1) / counts) ** power).float()
     weights = counts**-power
     return torch.tensor(weights / (truth @ weights).mean()).float()
+
+
+def weighted_prior(weights: torch.Tensor, truth: np.ndarray) -> torch.Tensor:
+    """The mean answer of a network that was trained with these class weights on these labels."""
+    shares = weights * torch.from_numpy(truth.sum(0).clip(min=1))
+    return shares / shares.sum()

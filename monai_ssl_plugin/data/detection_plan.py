@@ -13,7 +13,6 @@ from monai_ssl_plugin.cases.volumes import MAX_VOXELS
 from monai_ssl_plugin.data.volume_prep import Modality, Window, fit_windows, read_channels, upright_volume
 from monai_ssl_plugin.errors import InputError
 from monai_ssl_plugin.geometry.anchors import AnchorGrid
-from monai_ssl_plugin.geometry.boxes import corner_boxes
 
 SMALL_LESION_VOXELS = 4.0
 MAX_ANCHORS_PER_CELL = 4
@@ -40,8 +39,7 @@ class DetectionPlan(BaseModel):
 
     def boxes(self, case: Case, marks: Marks) -> np.ndarray:
         """The marks as corner boxes in the decoded scan."""
-        grid = self.grid(case)
-        return corner_boxes(grid.to_voxels(marks.centers), grid.sizes_to_voxels(marks.sizes))
+        return marks.boxes(self.grid(case))
 
     def decode(self, case: Case) -> np.ndarray:
         if prod(shape := self.grid(case).shape) > MAX_VOXELS:
@@ -78,7 +76,7 @@ def plan_detection(
     channels = list(with_lesions[0].images)
     return DetectionPlan(
         channels=channels,
-        classes=class_names(cases),
+        classes=list(dict.fromkeys([*(cases[0].legend.classes if cases[0].legend else ()), *class_names(cases)])),
         windows=fit_windows(with_lesions, channels, modality),
         spacing=spacing,
         patch_size=patch_size,

@@ -24,7 +24,7 @@ SCALES = (("low", "intermediate", "medium", "high"), ("i", "ii", "iii", "iv", "v
 
 
 class GradingPlan(ClassPlan):
-    """Also the decoder of patients, into ``(6, tiles, size, size)``: three channels for each modality, or ``ABSENT``."""
+    """Also the decoder of patients, into ``(6, tiles, size, size)``: three channels a modality, or ``ABSENT``."""
 
     ordered: bool
     image_size: int
@@ -60,9 +60,8 @@ class GradingPlan(ClassPlan):
         turn = Symmetry(*grid.upright_turn())
         depths: Sequence[int] = range(grid.upright().shape[0])
         if case.mask:
-            depths = np.flatnonzero(
-                read_image(case.mask).any(0).transpose(turn.order).any((1, 2))[:: -1 if turn.flips[0] else 1]
-            ).tolist()
+            mask = turn.image(torch.from_numpy(read_image(case.mask) != 0))
+            depths = mask.any((0, 2, 3)).nonzero()[:, 0].tolist()
             if not depths:
                 raise InputError(f"its mask {case.mask.name} is empty")
         volume = turn.image(torch.stack([self.window.apply(channel) for channel in pixels]))

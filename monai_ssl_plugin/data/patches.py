@@ -17,6 +17,8 @@ from monai_ssl_plugin.geometry.anchors import IGNORED, PADDING
 from monai_ssl_plugin.geometry.boxes import centers_and_sizes, corner_boxes
 
 ON_LESION, ON_FALSE_ALARM = 0.5, 0.35
+# In a whole scan, the border is parallel to the axes. A network that never saw that finds lesions along it.
+UPRIGHT_SHARE = 0.3
 
 
 @dataclass
@@ -43,9 +45,9 @@ class PatchDataset(torch.utils.data.Dataset):
     Args:
         scans: the labeled and unlabeled training scans.
         batch_size: patches per step.
-        unlabeled_per_batch: how many of them, the last ones, come from unlabeled scans from ``first_unlabeled_step`` on.
+        unlabeled_per_batch: how many of them, the last ones, are unlabeled, from ``first_unlabeled_step`` on.
         zoom: the largest factor by which a patch is enlarged or shrunk.
-        rotate: turn patches freely. Otherwise they get a cube symmetry.
+        rotate: turn most patches freely. The others get a cube symmetry.
     """
 
     def __init__(
@@ -109,7 +111,8 @@ class PatchDataset(torch.utils.data.Dataset):
     def _linear_map(self, rng: np.random.Generator) -> np.ndarray:
         """From steps in the patch to steps in the scan."""
         # With its columns' signs drawn anew, the Q of a Gaussian matrix is uniform over rotations and reflections.
-        turn = np.linalg.qr(rng.normal(size=(3, 3)))[0] if self.rotate else np.eye(3)[rng.permutation(3)]
+        is_free = self.rotate and rng.random() > UPRIGHT_SHARE
+        turn = np.linalg.qr(rng.normal(size=(3, 3)))[0] if is_free else np.eye(3)[rng.permutation(3)]
         return (
             turn * rng.choice([-1, 1], 3) * self.zoom ** rng.uniform(-1, 1) * (self.zoom**0.3) ** rng.uniform(-1, 1, 3)
         )

@@ -14,7 +14,7 @@ from monai_ssl_plugin.cases.grid import Grid
 from monai_ssl_plugin.cases.images import read_image
 from monai_ssl_plugin.data.sampling import read_some
 from monai_ssl_plugin.errors import InputError
-from monai_ssl_plugin.geometry.boxes import corner_boxes
+from monai_ssl_plugin.geometry.boxes import centers_and_sizes, corner_boxes
 from monai_ssl_plugin.geometry.symmetry import Symmetry
 
 Modality = Literal["auto", "CT", "MR"]
@@ -126,8 +126,8 @@ def fit_windows(cases: Sequence[Case], names: Sequence[str], modality: Modality)
     """A window for each channel, from a few of the cases."""
 
     def sample(case: Case) -> list[tuple[np.ndarray, np.ndarray]]:
-        grid, lesions = case.grid, case.lesions
-        boxes = corner_boxes(grid.to_voxels(lesions.centers), grid.sizes_to_voxels(lesions.sizes) * 2 + 2)
+        centers, sizes = centers_and_sizes(case.lesions.boxes(case.grid))
+        boxes = corner_boxes(centers, sizes * 2 + 2)
         regions = [tuple(slice(box[k], box[k + 3]) for k in range(3)) for box in boxes.round().clip(0).astype(int)]
         return [
             (voxel_sample(voxels), np.concatenate([[], *(voxel_sample(voxels[region]) for region in regions)]))

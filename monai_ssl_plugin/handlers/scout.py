@@ -29,7 +29,8 @@ class Scout:
         rounds: how often the unlabeled scans are read in the run.
         megavoxels: the most that one round reads. A larger pool is read in turns.
         confidence: a detection above it counts as a guessed lesion in the log.
-        lesion_factor: pseudo-labels, as a multiple of the count that the labeled scans' rate predicts.
+        lesion_factor: the most pseudo-labels, as a multiple of the count that the labeled scans' rate predicts.
+        floor: the score that a pseudo-label needs besides, so that a healthy pool gets few.
     """
 
     def __init__(
@@ -42,6 +43,7 @@ class Scout:
         megavoxels: float = 250,
         confidence: float = 0.8,
         lesion_factor: float = 1.0,
+        floor: float = 0.5,
     ) -> None:
         self.patches, self.evaluator, self.hard_negatives, self.mode = patches, evaluator, hard_negatives, unlabeled
         self.rounds, self.budget, self.confidence, self.lesion_factor = (
@@ -50,7 +52,7 @@ class Scout:
             confidence,
             lesion_factor,
         )
-        self.pool = patches.unlabeled.scans
+        self.floor, self.pool = floor, patches.unlabeled.scans
         self.voxels = [prod(patches.plan.grid(case).shape) for case in patches.scans.cases]
         self.found: dict[int, np.ndarray] = {}
         """Each scan's latest detections, with the scan read longest ago first."""
@@ -66,17 +68,19 @@ class Scout:
         if self.hard_negatives:
             self._read(self.patches.labeled.scans, self.budget * LABELED_SHARE_OF_BUDGET)
         first = max(1, -(-self.patches.first_unlabeled_step // self.patches.steps_per_epoch))
-        if self.pool and epoch in {first + (epochs - first) * k // self.rounds for k in range(self.rounds)}:
+        is_round = self.pool and epoch in {first + (epochs - first) * k // self.rounds for k in range(self.rounds)}
+        if is_round:
             self._read(self.pool, self.budget)
-            self._report(engine)
         self._revise()
+        if is_round:
+            self._report(engine)
 
     def _read(self, scans: list[int], budget: float) -> None:
         age = {scan: position for position, scan in enumerate(self.found)}
         queue = sorted(
             np.random.default_rng(self.patches.seed).permutation(scans).tolist(), key=lambda s: age.get(s, -1)
         )
-        count = max(1, np.searchsorted(np.cumsum([self.voxels[scan] for scan in queue]), budget, side="right"))
+        count = max(1, int((np.cumsum([self.voxels[scan] for scan in queue]) <= budget).sum()))
         for scan, rows in self.evaluator.predict(queue[:count]).items():
             self.found.pop(scan, None)
             self.found[scan] = rows
@@ -87,6 +91,9 @@ class Scout:
         )
         labeled = len(self.patches.labeled.lesions) / len(self.patches.labeled.scans)
         engine.state.metrics.update(guessed_lesions_per_scan=float(guessed), labeled_lesions_per_scan=labeled)
+        if self.mode == "pseudo_labels":
+            stream = self.patches.unlabeled
+            engine.state.metrics["pseudo_labels_per_scan"] = len(stream.lesions) / len(stream.scans)
         if not labeled / SUSPICIOUS_RATIO < guessed < labeled * SUSPICIOUS_RATIO:
             log.warning(
                 f"The teacher guesses {guessed:.2f} lesions per unlabeled scan; labeled ones have {labeled:.2f}."
@@ -115,7 +122,7 @@ class Scout:
         scores = np.sort(np.concatenate([[0.0], *(self.found[scan][:, 6] for scan in read)]))[::-1]
         ranks = np.ceil([expected * self.lesion_factor, expected * DOUBTFUL_FACTOR]).astype(int)
         sure, doubtful = scores[np.minimum(ranks, len(scores)) - 1]
-        return sure, min(sure, doubtful)
+        return max(sure, self.floor), min(sure, doubtful)
 
     def _pseudo_labeled(self, read: list[int]) -> Stream:
         """A missed lesion must not become a hard negative, so the detections next in rank are ignored."""
@@ -141,4 +148,4 @@ class Scout:
 def _apart(rows: np.ndarray, boxes: np.ndarray) -> np.ndarray:
     """The detections whose centers are in none of the boxes."""
     centers = centers_and_sizes(rows[:, :6])[0][:, None]
-    return rows[~((centers >= boxes[:, :3]) & (centers <= boxes[:, 3:])).all(-1).any(1)]
+    return rows[~np.any(np.all((centers >= boxes[:, :3]) & (centers <= boxes[:, 3:]), axis=-1), axis=1)]

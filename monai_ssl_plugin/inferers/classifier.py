@@ -10,25 +10,39 @@ from torch import nn
 
 from monai_ssl_plugin.inferers.precision import AutocastInferer
 from monai_ssl_plugin.losses.consistency import probabilities
+from monai_ssl_plugin.networks.fine_tuning import vision_transformer
 
 
 class FeatureInferer(AutocastInferer):
     """Returns ``(logits, features)`` for any classifier.
 
-    The features are what enters its last adaptive pooling or, if it has none, its last linear layer.
+    The features are what enters its last adaptive pooling or, if it has none, its last linear layer. Those of a timm
+    ViT are its last tokens.
     """
 
     def __call__(
         self, inputs: torch.Tensor, network: Any, *args: Any, **kwargs: Any
     ) -> tuple[torch.Tensor, torch.Tensor]:
-        modules, seen = list(network.modules()), []
+        seen = []
+        with self.layer(network).register_forward_pre_hook(lambda _, given: seen.append(given[0])):
+            logits = super().__call__(inputs, network, *args, **kwargs)
+        return logits, seen[-1]
+
+    def layer(self, network: nn.Module) -> nn.Module:
+        if vit := vision_transformer(network):
+            return vit.norm
+        modules = list(network.modules())
         pools = [
             module for module in modules if "Adaptive" in type(module).__name__ and "Pool" in type(module).__name__
         ]
-        layer = (pools or [module for module in modules if isinstance(module, nn.Linear)] or modules)[-1]
-        with layer.register_forward_pre_hook(lambda _, given: seen.append(given[0])):
-            logits = super().__call__(inputs, network, *args, **kwargs)
-        return logits, seen[-1]
+        return (pools or [module for module in modules if isinstance(module, nn.Linear)] or modules)[-1]
+
+
+class _EvidenceInferer(FeatureInferer):
+    def layer(self, network: nn.Module) -> nn.Module:
+        # After a ViT's last attention, only the class token reaches the answer.
+        vit = vision_transformer(network)
+        return vit.blocks[-1].attn if vit else super().layer(network)
 
 
 class FlipAverager(AutocastInferer):
@@ -49,8 +63,13 @@ class FlipAverager(AutocastInferer):
 def grad_cam(network: nn.Module, images: torch.Tensor, classes: torch.Tensor) -> torch.Tensor | None:
     """``(batch, *spatial)`` evidence for each image's class, in [0, 1]. None if the network pools no feature map."""
     with torch.enable_grad():
-        logits, features = FeatureInferer()(images.clone().requires_grad_(), network)
+        logits, features = _EvidenceInferer()(images.clone().requires_grad_(), network)
         (gradient,) = torch.autograd.grad(logits.gather(1, classes[:, None]).sum(), features)
+    if vit := vision_transformer(network):
+        features, gradient = (
+            tokens[:, vit.num_prefix_tokens :].mT.unflatten(2, vit.patch_embed.grid_size)
+            for tokens in (features, gradient)
+        )
     if features.ndim != images.ndim:
         return None
     if features.shape[1] == features.shape[2] != features.shape[-1]:

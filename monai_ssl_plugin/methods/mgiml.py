@@ -16,7 +16,8 @@ from monai_ssl_plugin.networks.graders import MGIMLGrader, present_tiles
 from monai_ssl_plugin.networks.rotation import RGHomogenize, confidence_weights
 
 # Each path's logits and labels, by name, and the extra loss terms.
-Outputs = tuple[dict[str, tuple[torch.Tensor, torch.Tensor]], dict[str, torch.Tensor]]
+Paths = dict[str, tuple[torch.Tensor, torch.Tensor]]
+Outputs = tuple[Paths, dict[str, torch.Tensor]]
 BRANCHES = ("radiology", "pathology")
 
 
@@ -46,8 +47,21 @@ class GradingStep(PrepareBatch):
         return bags.transpose(2, 3).flatten(1, 2), labels, (labels.argmax(1),), {}
 
 
+def distillation(paths: Paths, present: torch.Tensor) -> dict[str, torch.Tensor]:
+    """Not in the paper: on complete cases, each one-sided branch learns from the two branches' mean answer."""
+    if not all(name in paths for name in BRANCHES):
+        return {}
+    logs = (
+        torch.stack([paths[name][0][present[present[:, d], 1 - d]] for d, name in enumerate(BRANCHES)])
+        .float()
+        .log_softmax(-1)
+    )
+    target = logs.detach().exp().mean(0).expand_as(logs)
+    return {"distillation": F.kl_div(logs, target, reduction="sum") / max(logs.shape[1], 1)}
+
+
 class PlainPaths(nn.Module):
-    """The baselines' training pass, for any network: each case as it comes or, with ``separately``, each modality alone."""
+    """A training pass for any network: each case as it comes or, with ``separately``, each modality alone."""
 
     def __init__(self, network: nn.Module, separately: bool = False) -> None:
         super().__init__()
@@ -56,11 +70,11 @@ class PlainPaths(nn.Module):
     def forward(self, patients: torch.Tensor, labels: torch.Tensor) -> Outputs:
         if not self.separately:
             return {"grade": (self.network(patients), labels)}, {}
-        paths = {}
-        for side, has_it in enumerate(present_tiles(patients).any(2).T):
+        paths, present = {}, present_tiles(patients).any(2)
+        for side, has_it in enumerate(present.T):
             if has_it.any():
                 paths[BRANCHES[side]] = self.network(only_modality(patients[has_it], side)), labels[has_it]
-        return paths, {}
+        return paths, distillation(paths, present)
 
 
 class MGIMLPaths(nn.Module):
@@ -96,7 +110,7 @@ class MGIMLPaths(nn.Module):
             if len(shared[d]):
                 rotated = self.rotate(shared[d], d) if self.rotate and name in BRANCHES else shared[d]
                 paths[name] = network.classify(rotated), labels[cases]
-        return paths, terms
+        return paths, terms | distillation(paths, present)
 
 
 class GradingMethod:
@@ -116,13 +130,14 @@ class GradingMethod:
         magnitude: bool = True,
         cmb_weight: float = 0.5,
         fmc_weight: float = 0.1,
+        distillation_weight: float = 0.0,
         rotation_lr: float = 1e-5,
         rotation_interval: int = 1,
     ) -> None:
         self.class_weights, self.magnitude, self.weights = (
             class_weights,
             magnitude,
-            {"cmb": cmb_weight, "fmc": fmc_weight},
+            {"cmb": cmb_weight, "fmc": fmc_weight, "distillation": distillation_weight},
         )
         self.rotation: RGHomogenize | None = None
         self.paths: nn.Module = PlainPaths(network, paths == "separate")
@@ -148,7 +163,7 @@ class GradingMethod:
             if self.rotation:
                 self.rotation.observe(*(losses[name] for name in BRANCHES))
             if self.magnitude:
-                tau = confidence_weights(*zip(*(paths[name] for name in BRANCHES), strict=True))
+                tau = confidence_weights([paths[name][0] for name in BRANCHES], [paths[name][1] for name in BRANCHES])
                 losses |= {name: weight * losses[name] for name, weight in zip(BRANCHES, tau, strict=True)}
                 self._terms["radiology_weight"] = tau[0]
         return torch.stack([*losses.values(), *(self.weights[name] * value for name, value in terms.items())]).sum()

@@ -27,11 +27,22 @@ class ClassTargets(NamedTuple):
 
 
 class STSCStep(PrepareBatch):
-    """Gives the student one view of the batch, and runs the teacher on another."""
+    """Gives the student one view of the batch, and runs the teacher on another.
 
-    def __init__(self, teacher: nn.Module, student_view: Callable, teacher_view: Callable, amp: bool = False) -> None:
+    Args:
+        ramps: as for ``STSCLoss``. While all are 0, the unlabeled cases are left out.
+    """
+
+    def __init__(
+        self,
+        teacher: nn.Module,
+        student_view: Callable,
+        teacher_view: Callable,
+        ramps: Mapping[str, WeightRamp],
+        amp: bool = False,
+    ) -> None:
         self.teacher, self.student_view, self.teacher_view = teacher, student_view, teacher_view
-        self.forward = FeatureInferer(amp)
+        self.ramps, self.forward = ramps, FeatureInferer(amp)
 
     @torch.no_grad()
     def __call__(  # type: ignore[override]
@@ -41,7 +52,12 @@ class STSCStep(PrepareBatch):
             batchdata[key].to(device, non_blocking=non_blocking) for key in ("image", "label", "index")
         )
         images, labeled = images.float(), int(batchdata["labeled"].sum())
-        teacher = self.forward(self.teacher_view(images), self.teacher) if labeled < len(images) else None
+        active = {name for name, ramp in self.ramps.items() if ramp.value}
+        if labeled == len(images) or not active:
+            return self.student_view(images[:labeled]), ClassTargets(labels[:labeled], ids, None)
+        # Pseudo-labels are the one term that needs no answer for the labeled cases.
+        judged = images[labeled:] if active == {"pseudo_label"} else images
+        teacher = self.forward(self.teacher_view(judged), self.teacher)
         return self.student_view(images), ClassTargets(labels[:labeled], ids, teacher)
 
 
@@ -50,7 +66,6 @@ class STSCLoss(nn.Module):
 
     Args:
         ramps: the weight of each of ``consistency``, ``spatial``, ``temporal`` and ``pseudo_label``.
-        confidence: the probability that a pseudo-label needs.
     """
 
     class_weights: torch.Tensor
@@ -59,16 +74,16 @@ class STSCLoss(nn.Module):
         self,
         ramps: Mapping[str, WeightRamp],
         class_weights: torch.Tensor,
+        pseudo_label: PseudoLabelLoss,
         multi_label: bool = False,
-        confidence: float = 0.9,
     ) -> None:
         super().__init__()
-        self.ramps, self.multi_label = {name: ramp for name, ramp in ramps.items() if ramp.weight}, multi_label
+        self.ramps, self.multi_label = ramps, multi_label
         self.register_buffer("class_weights", class_weights)
         self.consistency = PredictionConsistencyLoss(class_weights / class_weights.mean(), multi_label)
         self.spatial = RelationConsistencyLoss()
         self.temporal = TemporalConsistencyLoss()
-        self.pseudo_label = PseudoLabelLoss(confidence, class_weights, multi_label)
+        self.pseudo_label = pseudo_label
         self.figures: dict[str, torch.Tensor] = {}
 
     def forward(self, output: tuple[torch.Tensor, torch.Tensor], targets: ClassTargets) -> torch.Tensor:
@@ -86,7 +101,7 @@ class STSCLoss(nn.Module):
             "consistency": (logits, teacher_logits),
             "spatial": (features, teacher_features),
             "temporal": (features, targets.case_ids),
-            "pseudo_label": (logits[labeled:], teacher_logits[labeled:]),
+            "pseudo_label": (logits[labeled:], teacher_logits[labeled - len(logits) :]),
         }
         for name, ramp in self.ramps.items():
             if ramp.value:

@@ -10,6 +10,7 @@ from monai.utils import convert_to_numpy
 from monai_ssl_plugin import distributed
 from monai_ssl_plugin.cases.case import Marks
 from monai_ssl_plugin.geometry.boxes import centers_and_sizes
+from monai_ssl_plugin.scoring.bootstrap import without_draws
 from monai_ssl_plugin.scoring.froc import ScanOutcome, froc, judge_scan
 
 
@@ -47,7 +48,8 @@ class FROCMetric(Metric):
 
     def details(self, resamples: int = 1000) -> dict[str, Any]:
         """The CPM with its bootstrap interval, the seven sensitivities and the counts."""
-        return froc([outcome for part in distributed.gather(self._outcomes) for outcome in part], resamples=resamples)
+        outcomes = [outcome for part in distributed.gather(self._outcomes) for outcome in part]
+        return without_draws(froc(outcomes, resamples=resamples))
 
 
 def _array(values: Any) -> np.ndarray:

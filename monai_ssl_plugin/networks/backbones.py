@@ -31,7 +31,8 @@ def timm_network(name: str, pretrained: bool | str | Path, image_size: int, **kw
             raise
         raise InputError(
             f"the weights of {name} could not be loaded ({str(error).partition(chr(10))[0][:150]}). With no network, "
-            f"fetch huggingface.co/timm/{name} elsewhere and give --pretrained FILE. For random weights: --pretrained false"
+            f"fetch huggingface.co/timm/{name} elsewhere and give --pretrained FILE. "
+            "For random weights: --pretrained false"
         ) from error
 
 

@@ -9,7 +9,7 @@ from torch import nn
 
 from monai_ssl_plugin.errors import InputError
 from monai_ssl_plugin.networks.backbones import Standardize, timm_network
-from monai_ssl_plugin.networks.weights import take_weights
+from monai_ssl_plugin.networks.weights import load_tensors, take_weights
 from monai_ssl_plugin.progress import log
 
 
@@ -46,7 +46,7 @@ def image_classifier(
     else:
         network = build(spatial_dims=3, in_channels=in_channels, num_classes=classes)
     if not isinstance(pretrained, bool):
-        take_weights(network, Path(pretrained))
+        take_weights(network, load_tensors(Path(pretrained)))
     elif pretrained:
         log.warning(f"There are no pretrained weights for a 3D {backbone}, so it starts from random ones.")
     return network

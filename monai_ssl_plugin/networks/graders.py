@@ -4,7 +4,7 @@ A slice or tile that is absent is negative.
 """
 
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import nn
@@ -35,7 +35,7 @@ def split_backbone(name: str, pretrained: bool | str | Path, image_size: int) ->
     network: Any = timm_network(name, pretrained, image_size, features_only=True)
     if not isinstance(network, nn.ModuleDict):
         raise InputError(f"{name} is not a sequence of stages. Use a ResNet, DenseNet, ConvNeXt or Swin")
-    cut = list(network).index(list(network.return_layers)[-2]) + 1
+    cut = list(network).index(list(cast(dict, network.return_layers))[-2]) + 1
     early, last = [Standardize(network), *list(network.values())[:cut]], list(network.values())[cut:]
     if network.output_fmt == "NHWC":
         early.append(_Permute(0, 3, 1, 2))
@@ -169,7 +169,18 @@ def grader(
     dropout: float = 0.2,
     late_fusion: bool = False,
     memory_items: int = 512,
+    tied: bool = False,
 ) -> nn.Module:
-    """The network that the method asks for."""
+    """The network that the method asks for.
+
+    Args:
+        tied: both modalities' encoders use one set of weights. Each keeps its own normalization layers.
+    """
     common = backbone, classes, image_size, pretrained, dropout
-    return LateFusionGrader(*common) if late_fusion else MGIMLGrader(*common, memory_items)
+    network = LateFusionGrader(*common) if late_fusion else MGIMLGrader(*common, memory_items)
+    if tied:
+        first, second = (module.encoder for module in network.modules() if isinstance(module, BagEncoder))
+        for own, other in zip(first.modules(), second.modules(), strict=True):
+            if isinstance(own, nn.Conv2d | nn.Linear):
+                other.weight = own.weight
+    return network

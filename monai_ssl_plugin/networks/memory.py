@@ -1,6 +1,7 @@
 """MGIML's memory-driven completion of a missing modality (MH-Complete)."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 import torch.nn.functional as F
@@ -86,7 +87,7 @@ class MHComplete(nn.Module):
 
         super().__init__()
         heads = channels // 32 if channels % 32 == 0 else 1
-        self.memories = nn.ModuleList(ClassMemory(channels, classes, items, momentum) for _ in range(2))
+        self.memories: Any = nn.ModuleList(ClassMemory(channels, classes, items, momentum) for _ in range(2))
         self.translators = nn.ModuleList(
             SwinTransformerBlock(channels, (map_size, map_size), heads, window_size=min(WINDOW, map_size))
             for _ in range(2)

@@ -56,7 +56,8 @@ class RGHomogenize(nn.Module):
     """Rotates the gradient of each branch's shared features so that the branches agree. The forward pass is unchanged.
 
     Each step: pass each branch's features through this module, give the two losses to ``observe``, and call ``step``
-    before ``backward``. As a trainer's handler it calls ``step`` itself. It trains itself, so keep it outside the network.
+    before ``backward``. As a trainer's handler it calls ``step`` itself. It trains itself, so keep it
+    outside the network.
 
     Args:
         channels, tokens: of the ``(batch, tokens, channels)`` features.

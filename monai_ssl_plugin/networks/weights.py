@@ -1,9 +1,9 @@
 """Saving tensors, and taking weights from an earlier model."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from pathlib import Path
 from pickle import UnpicklingError
-from typing import Any
+from typing import Any, BinaryIO
 
 import torch
 
@@ -18,23 +18,31 @@ def save_tensors(path: Path, content: Any) -> None:
         torch.save(content, file)
 
 
-def load_tensors(path: Path) -> Any:
+def load_tensors(file: Path | BinaryIO) -> Any:
     try:
-        return torch.load(path, map_location="cpu", weights_only=True)
+        return torch.load(file, map_location="cpu", weights_only=True)
     except (OSError, RuntimeError, UnpicklingError, EOFError) as error:
-        raise InputError(f"{path} can't be loaded: {str(error).partition('. ')[0]}") from None
+        name = file if isinstance(file, Path) else "the archive's model"
+        raise InputError(f"{name} can't be loaded: {str(error).partition('. ')[0]}") from None
 
 
-def take_weights(network: torch.nn.Module, path: Path, leave: Collection[str] = ()) -> None:
+def class_tensors(network: torch.nn.Module, classes: int) -> list[str]:
+    """The names of the tensors that stand for classes: the last layer's, and any with a row for each class."""
+    layers = [
+        n for n, m in network.named_modules() if isinstance(m, torch.nn.Linear | torch.nn.Conv2d | torch.nn.Conv3d)
+    ]
+    state = network.state_dict().items()
+    return [name for name, value in state if value.shape[:1] == (classes,) or [name.rpartition(".")[0]] == layers[-1:]]
+
+
+def take_weights(network: torch.nn.Module, offered: Mapping[str, Any], leave: Collection[str] = ()) -> None:
     """Copy the tensors whose name and shape fit, except those in ``leave``, and log which they were."""
-    offered, own = load_tensors(path), network.state_dict()
+    own = network.state_dict()
     taken = {
         k: v for k, v in offered.items() if k in own and k not in leave and own[k].shape == getattr(v, "shape", None)
     }
     if not any(name in taken for name, _ in network.named_parameters()):
-        raise InputError(
-            f"no weight in {path.name} fits this network. Use the size and network that it was trained with"
-        )
+        raise InputError("none of the given weights fits this network. Use the size and network that they come from")
     network.load_state_dict(taken, strict=False)
     fresh = [name for name in own if name not in taken]
     rest = f" These start afresh: {', '.join(fresh[:12])}{', ...' * (len(fresh) > 12)}." if fresh else ""

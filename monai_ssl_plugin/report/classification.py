@@ -18,7 +18,7 @@ def with_interval(metrics: Mapping[str, Any], name: str) -> tuple[float | None, 
 
 def class_section(title: str, metrics: dict[str, Any]) -> Section:
     classes = metrics["per_class"]
-    table = [["Class", "Cases", *TITLES.values()]]
+    table: list[list[Any]] = [["Class", "Cases", *TITLES.values()]]
     for name, part in [*classes.items(), ("All classes", metrics)]:
         table.append([name, part["cases"], *(with_interval(part, key) for key in TITLES)])
     figure = new_figure(10, 4.2)

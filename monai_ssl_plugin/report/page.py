@@ -2,6 +2,7 @@
 
 import base64
 import io
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from importlib.resources import files
@@ -40,6 +41,16 @@ def format_cell(value: Any) -> str:
         number, interval = value
         return format_cell(number) + (f" ({interval[0]:.3f} to {interval[1]:.3f})" if interval else "")
     return "not defined" if value is None else f"{value:.3f}" if isinstance(value, float) else str(value)
+
+
+def as_markdown(value: Any) -> str:
+    """Text that Markdown shows as it is."""
+    return re.sub(r"([\\`*|<>\[\]&]|\b_|_\b)", r"\\\1", " ".join(format_cell(value).split()))
+
+
+def markdown_table(table: Sequence[Sequence[Any]]) -> str:
+    header, *rows = (f"| {' | '.join(map(as_markdown, row))} |" for row in table)
+    return "\n".join([header, "|" + "---|" * len(table[0]), *rows])
 
 
 def new_figure(width: float, height: float) -> "Figure":

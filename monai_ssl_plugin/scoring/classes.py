@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+from scipy.special import entr
 from sklearn import config_context
 from sklearn.metrics import auc, cohen_kappa_score, confusion_matrix, multilabel_confusion_matrix, roc_curve
 
@@ -82,6 +83,8 @@ def class_metrics(
     metrics["per_class"] = {
         name: figures(k, NAMES) | {"cases": int(truth[:, k].sum())} for k, name in enumerate(classes)
     }
+    for name in ("auc", "balanced_accuracy") if draws else ():
+        metrics[f"{name}_draws"] = [_plain(table[-1, NAMES.index(name)].round(5)) for table, _ in draws]
     metrics["missing_classes"] = [name for k, name in enumerate(classes) if not truth[:, k].any()]
     if thresholds is None:
         with warnings.catch_warnings(action="ignore"):
@@ -89,8 +92,8 @@ def class_metrics(
                 truth.argmax(1), scores.argmax(1), labels=range(len(classes))
             ).tolist()
     if bands is not None:
-        for k, name in enumerate(classes):
-            metrics["per_class"][name]["roc"] = _plain(np.stack([curves[k], *bands[:, k]]).round(3))
+        for k, part in enumerate(metrics["per_class"].values()):
+            part["roc"] = _plain(np.stack([curves[k], *bands[:, k]]).round(3))
     return metrics
 
 
@@ -113,3 +116,8 @@ def _per_class(
 
 def _plain(values: np.ndarray) -> Any:
     return values.tolist() if np.isfinite(values).all() else None
+
+
+def entropy(scores: np.ndarray, independent: bool = False) -> float:
+    """In bits: of one choice among the scores or, if they are independent, of a yes or no for each."""
+    return float(entr(np.r_[scores, 1 - scores] if independent else scores).sum() / np.log(2))

@@ -68,7 +68,8 @@ def froc(
     result = {"cpm": float(at_rates(whole).mean()), "sensitivities": at_rates(whole).tolist(), **counts}
     draws = [curve(w) for w in resampled_weights(patients or range(len(outcomes)), resamples) if w @ lesions]
     if draws:
-        result["cpm_interval"] = interval(at_rates(np.array(draws)).mean(1))
+        cpms = at_rates(np.array(draws)).mean(1)
+        result |= {"cpm_interval": interval(cpms), "cpm_draws": cpms.round(5).tolist()}
         low, high = interval(np.array(draws).round(4))
         result["curve"] = {"sensitivity": whole.round(4).tolist(), "low": low, "high": high}
     return result

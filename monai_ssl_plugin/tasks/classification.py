@@ -16,7 +16,7 @@ from monai_ssl_plugin.inferers.classifier import grad_cam
 from monai_ssl_plugin.options import ClassificationOptions
 from monai_ssl_plugin.report.classification import TITLES, class_section, overlay, with_interval
 from monai_ssl_plugin.report.page import Section
-from monai_ssl_plugin.scoring.classes import choose_thresholds, class_metrics, decide
+from monai_ssl_plugin.scoring.classes import choose_thresholds, class_metrics, decide, entropy
 from monai_ssl_plugin.tasks.task import Task
 
 SHOWN = 6
@@ -87,7 +87,8 @@ class ClassificationTask(Task):
             gallery = [
                 (
                     overlay(images[k].numpy(), None if evidence is None else evidence[k].cpu().numpy()),
-                    f"{cases[i].id}: {'|'.join(cases[i].labels) or NO_FINDING}, predicted {answers[i]} ({scores[i].max():.2f})",
+                    f"{cases[i].id}: {'|'.join(cases[i].labels) or NO_FINDING}, "
+                    f"predicted {answers[i]} ({scores[i].max():.2f})",
                 )
                 for k, i in enumerate(chosen)
             ]
@@ -98,6 +99,12 @@ class ClassificationTask(Task):
             )
             sections.append(Section(f"Grad-CAM of the {title} predictions", text, gallery=gallery))
         return sections
+
+    def doubt(self, prediction: np.ndarray) -> float:
+        return entropy(prediction, self.plan.multi_label)
+
+    def draw_labels(self, cases: Sequence[Case]) -> list[tuple[str, str]]:
+        return [(overlay(self.plan.decode(case)), f"{case.id}: {'|'.join(case.labels)}") for case in cases]
 
     def network_format(self) -> tuple[list[int], int]:
         return [self.plan.in_channels, *self.plan.shape], len(self.plan.classes)

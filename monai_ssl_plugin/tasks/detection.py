@@ -10,12 +10,15 @@ import torch
 from monai_ssl_plugin.cases.annotations import write_detections
 from monai_ssl_plugin.cases.case import Case, Cohort, Marks
 from monai_ssl_plugin.data.detection_plan import DetectionPlan, plan_detection
-from monai_ssl_plugin.geometry.boxes import centers_and_sizes
 from monai_ssl_plugin.options import DetectionOptions
 from monai_ssl_plugin.report import detection as figures
 from monai_ssl_plugin.report.page import Section
+from monai_ssl_plugin.scoring.classes import entropy
 from monai_ssl_plugin.scoring.froc import froc, judge_scan
+from monai_ssl_plugin.tasks.detection_exports import export_detections
 from monai_ssl_plugin.tasks.task import Task
+
+DOUBTED_DETECTIONS = DRAWN_LESIONS = 3
 
 
 class DetectionTask(Task):
@@ -34,9 +37,8 @@ class DetectionTask(Task):
 
     def marks(self, case: Case, rows: np.ndarray) -> Marks:
         """A ``TiledDetector``'s rows in LPS millimeters."""
-        grid, (centers, sizes) = self.plan.grid(case), centers_and_sizes(rows[:, :6].astype(float))
         labels = [self.plan.classes[int(index)] for index in rows[:, 7]]
-        return Marks.of(grid.to_world(centers), grid.sizes_to_world(sizes), labels, rows[:, 6])
+        return Marks.in_grid(rows[:, :6].astype(float), self.plan.grid(case), labels, rows[:, 6])
 
     def score(self, cases: Sequence[Case], predictions: Sequence[np.ndarray], intervals: bool = True) -> dict[str, Any]:
         scans = [(self.marks(case, rows), case) for case, rows in zip(cases, predictions, strict=True)]
@@ -76,6 +78,22 @@ class DetectionTask(Task):
     ) -> list[Section]:
         marks = [self.marks(case, rows) for case, rows in zip(cases, predictions, strict=True)]
         return [figures.froc_section(metrics), *figures.finding_sections(self.dataset(cases), self.plan, marks)]
+
+    def doubt(self, prediction: np.ndarray) -> float:
+        # The long tail of faint detections would only measure the scan's size.
+        return entropy(prediction[:DOUBTED_DETECTIONS, 6], independent=True)
+
+    def export(self, cases: Sequence[Case], predictions: Sequence[np.ndarray], labeled: Sequence[Case]) -> None:
+        found = {case: self.marks(case, rows) for case, rows in zip(cases, predictions, strict=True)}
+        export_detections(found, labeled, self.plan, self.options)
+
+    def draw_labels(self, cases: Sequence[Case]) -> list[tuple[str, str]]:
+        scans, pictures = self.dataset(cases), []
+        for index, case in enumerate(cases):
+            voxels, shown = scans.array(index), case.lesions[:DRAWN_LESIONS]
+            for box, label, size in zip(self.plan.boxes(case, shown), shown.labels, shown.sizes.max(1), strict=True):
+                pictures.append((figures.draw_mark(voxels, box), f"{case.id}: {label}, {size:.0f} mm"))
+        return pictures
 
     def network_format(self) -> tuple[list[int], int]:
         return [len(self.plan.windows), *[self.plan.patch_size] * 3], len(self.plan.classes) + 6

@@ -12,9 +12,9 @@ from monai_ssl_plugin.data.grading_plan import BagDataset, GradingPlan, hide_mod
 from monai_ssl_plugin.errors import InputError
 from monai_ssl_plugin.files import write_csv
 from monai_ssl_plugin.options import GradingOptions
-from monai_ssl_plugin.report.classification import TITLES, class_section, with_interval
+from monai_ssl_plugin.report.classification import TITLES, class_section, overlay, with_interval
 from monai_ssl_plugin.report.page import Section
-from monai_ssl_plugin.scoring.classes import class_metrics
+from monai_ssl_plugin.scoring.classes import class_metrics, entropy
 from monai_ssl_plugin.tasks.task import Task
 
 VIEWS = ("both", *MODALITIES)
@@ -32,7 +32,7 @@ class GradingTask(Task):
     @classmethod
     def select(cls, cohort: Cohort, options: GradingOptions) -> Cohort:
         if options.missing_rates:
-            hide_modalities(cohort.labeled(), options.missing_rates, options.seed)
+            hide_modalities(cohort.labeled(), options.missing_rates, options.data_seed)
         if options.complete_only:
             cohort = Cohort(case for case in cohort if case.split != "train" or len(case.images) == 2)
             if not cohort.labeled():
@@ -94,6 +94,13 @@ class GradingTask(Task):
             for title, view in zip(titles, VIEWS, strict=True)
             if metrics[view]["cases"]
         ]
+
+    def doubt(self, prediction: np.ndarray) -> float:
+        return entropy(prediction[0])
+
+    def draw_labels(self, cases: Sequence[Case]) -> list[tuple[str, str]]:
+        firsts = (np.concatenate(np.split(self.plan.decode(case)[:, 0], 2), axis=2) for case in cases)
+        return [(overlay(pair), f"{case.id}: {case.labels[0]}") for case, pair in zip(cases, firsts, strict=True)]
 
     def network_format(self) -> tuple[list[int], int]:
         return [6, 1, self.plan.image_size, self.plan.image_size], len(self.plan.classes)

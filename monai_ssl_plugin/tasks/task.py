@@ -70,5 +70,16 @@ class Task(ABC):
         """The report's part about one split."""
 
     @abstractmethod
+    def doubt(self, prediction: np.ndarray) -> float:
+        """How much a label for this case would teach: the entropy of its prediction, in bits."""
+
+    def export(self, cases: Sequence[Case], predictions: Sequence[np.ndarray], labeled: Sequence[Case]) -> None:  # noqa: B027
+        """Write predictions in other tools' forms."""
+
+    @abstractmethod
+    def draw_labels(self, cases: Sequence[Case]) -> list[tuple[str, str]]:
+        """Pictures of the cases with their labels, and captions."""
+
+    @abstractmethod
     def network_format(self) -> tuple[list[int], int]:
         """The shape of one input, and the output's channels, for the bundle's metadata."""

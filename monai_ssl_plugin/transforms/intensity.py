@@ -12,10 +12,18 @@ class RandBatchIntensity(Transform, RandomizableTrait):
         contrast: the largest relative change of contrast.
         brightness: the largest shift, for images in [0, 1].
         noise: the largest standard deviation of Gaussian noise.
+        color: the largest relative change of each channel on its own.
     """
 
-    def __init__(self, blur: float = 0.2, contrast: float = 0.1, brightness: float = 0.04, noise: float = 0.03) -> None:
-        self.blur, self.contrast, self.brightness, self.noise = blur, contrast, brightness, noise
+    def __init__(
+        self,
+        blur: float = 0.2,
+        contrast: float = 0.1,
+        brightness: float = 0.04,
+        noise: float = 0.03,
+        color: float = 0.0,
+    ) -> None:
+        self.blur, self.contrast, self.brightness, self.noise, self.color = blur, contrast, brightness, noise, color
 
     def __call__(self, images: torch.Tensor) -> torch.Tensor:
         """Augment ``(batch, channels, *spatial)`` images."""
@@ -32,4 +40,6 @@ class RandBatchIntensity(Transform, RandomizableTrait):
         gain = uniform(-self.contrast, self.contrast)
         shift = uniform(-self.brightness, self.brightness) - gain / 2
         images = torch.addcmul(shift, images, 1 + gain)
+        if self.color:
+            images *= torch.cat([uniform(1 - self.color, 1 + self.color) for _ in range(images.shape[1])], dim=1)
         return images.addcmul_(torch.randn_like(images), uniform(0, self.noise)) if self.noise else images

@@ -77,7 +77,7 @@ class ObjectMixUp(_MixUp):
         >>> images = ObjectMixUp()(torch.rand(2, 1, 8, 8, 8), boxes)
     """
 
-    def __call__(
+    def __call__(  # type: ignore[override]
         self, images: torch.Tensor, boxes: Sequence[Any] | torch.Tensor, labels: Sequence[Any] | None = None
     ) -> torch.Tensor:
         """

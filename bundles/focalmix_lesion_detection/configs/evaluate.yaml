@@ -7,6 +7,7 @@ dataset_dir: null
 output_dir: evaluation
 cache_dir: null
 frame: LPS
+lesion_classes: null
 device: auto
 amp: auto
 num_workers: auto

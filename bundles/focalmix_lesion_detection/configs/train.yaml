@@ -8,10 +8,13 @@ unlabeled_dir: null
 output_dir: runs/focalmix_lesion_detection
 cache_dir: null
 frame: LPS
+lesion_classes: null
 modality: auto
 labeled_fraction: 1.0
+unlabeled_fraction: 1.0
 fold: null
 folds: 5
+split_seed: null
 
 method: auto
 size: auto
@@ -169,6 +172,7 @@ train:
     rounds: $@options.scout_rounds
     megavoxels: $@options.scout_megavoxels
     lesion_factor: $@options.lesion_factor
+    floor: $@options.guess_floor
   best: $@experiment.best_model(@validate#evaluator)
   history:
     _target_: monai_ssl_plugin.handlers.History

@@ -9,8 +9,10 @@ output_dir: runs/stsc_classification
 cache_dir: null
 modality: auto
 labeled_fraction: 1.0
+unlabeled_fraction: 1.0
 fold: null
 folds: 5
+split_seed: null
 
 method: auto
 size: auto
@@ -41,34 +43,44 @@ spatial_weight: null
 temporal_weight: null
 pseudo_label_weight: null
 weak_teacher_view: null
+warmup: null
+dropout: null
+test_views: null
 
 weight_decay: 0.01
 ema_decay: 0.99
-dropout: 0.2
-test_views: 4
+vit_rate: 0.04
+vit_frozen: 0.5
 ramp: 0.3
 temporal_start: 0.5
 confidence: 0.9
+temperature: 0
+align: false
 
 methods:
-  auto: {consistency_weight: 0, spatial_weight: 0, temporal_weight: 0, pseudo_label_weight: 1, weak_teacher_view: true}
-  paper: {pseudo_label_weight: 0, weak_teacher_view: false}
-  src: {temporal_weight: 0, pseudo_label_weight: 0, weak_teacher_view: false}
-  mean_teacher: {spatial_weight: 0, temporal_weight: 0, pseudo_label_weight: 0, weak_teacher_view: false}
-  supervised: {unlabeled_share: 0, pseudo_label_weight: 0, weak_teacher_view: false}
+  auto:
+    {consistency_weight: 0, spatial_weight: 0, temporal_weight: 0, pseudo_label_weight: 1, weak_teacher_view: true,
+     warmup: 0.25}
+  paper: {pseudo_label_weight: 0, weak_teacher_view: false, warmup: 0}
+  src: {temporal_weight: 0, pseudo_label_weight: 0, weak_teacher_view: false, warmup: 0}
+  mean_teacher: {spatial_weight: 0, temporal_weight: 0, pseudo_label_weight: 0, weak_teacher_view: false, warmup: 0}
+  supervised: {unlabeled_share: 0, pseudo_label_weight: 0, weak_teacher_view: false, warmup: 0}
 
 sizes:
   tiny:
-    {epochs: 3, steps_per_epoch: 20, batch_size: 16, unlabeled_share: 0.5, learning_rate: 0.003, pretrained: false,
-     backbone: test_resnet, image_size: 48, backbone_3d: resnet10, width_3d: 0.125, volume_size: 16,
+    {epochs: 4, steps_per_epoch: 15, batch_size: 16, unlabeled_share: 0.5, learning_rate: 0.003, pretrained: false,
+     backbone: test_resnet, image_size: 48, dropout: 0.2, test_views: 4,
+     backbone_3d: resnet10, width_3d: 0.125, volume_size: 16,
      class_weight_power: 0.5, consistency_weight: 1, spatial_weight: 1, temporal_weight: 1}
   small:
-    {epochs: 8, steps_per_epoch: 100, batch_size: 32, unlabeled_share: 0.5, learning_rate: 0.001, pretrained: true,
-     backbone: resnet18.a1_in1k, image_size: 64, backbone_3d: resnet10, width_3d: 0.25, volume_size: 32,
+    {epochs: 4, steps_per_epoch: 75, batch_size: 24, unlabeled_share: 0.5, learning_rate: 0.001, pretrained: true,
+     backbone: vit_small_patch14_dinov2.lvd142m, image_size: 98, dropout: 0,
+     test_views: 2, backbone_3d: resnet10, width_3d: 0.25, volume_size: 32,
      class_weight_power: 0.5, consistency_weight: 1, spatial_weight: 1, temporal_weight: 1}
   paper:
     {epochs: 100, steps_per_epoch: 120, batch_size: 48, unlabeled_share: 0.75, learning_rate: 0.0001, pretrained: true,
-     backbone: densenet121.ra_in1k, image_size: 224, backbone_3d: DenseNet121, width_3d: 1, volume_size: 64,
+     backbone: densenet121.ra_in1k, image_size: 224, dropout: 0.2, test_views: 4,
+     backbone_3d: DenseNet121, width_3d: 1, volume_size: 64,
      class_weight_power: 1, consistency_weight: 1, spatial_weight: 1, temporal_weight: 1, gpu_gib: 10}
 
 experiment:
@@ -94,14 +106,23 @@ teacher:
   decay: $@options.ema_decay
 optimizer:
   _target_: torch.optim.AdamW
-  params: $@network.parameters()
-  lr: $@options.learning_rate
+  params:
+    _target_: monai_ssl_plugin.networks.parameter_groups
+    network: "@network"
+    learning_rate: $@options.learning_rate
+    pretrained: $bool(@options.pretrained or @options.start_from)
+    vit_rate: $@options.vit_rate
+    vit_frozen: $@options.vit_frozen
   weight_decay: $@options.weight_decay
   fused: true
 ramps:
   consistency: {_target_: monai_ssl_plugin.handlers.WeightRamp, weight: $@options.consistency_weight, end: $@options.ramp}
   spatial: {_target_: monai_ssl_plugin.handlers.WeightRamp, weight: $@options.spatial_weight, end: $@options.ramp}
-  pseudo_label: {_target_: monai_ssl_plugin.handlers.WeightRamp, weight: $@options.pseudo_label_weight, end: $@options.ramp}
+  pseudo_label:
+    _target_: monai_ssl_plugin.handlers.WeightRamp
+    weight: $@options.pseudo_label_weight
+    start: $@options.warmup
+    end: $@options.warmup + @options.ramp / 3
   temporal:
     _target_: monai_ssl_plugin.handlers.WeightRamp
     weight: $@options.temporal_weight
@@ -112,12 +133,18 @@ class_weights:
   truth: $@plan.truth(@experiment.cases.labeled())
   multi_label: $@plan.multi_label
   power: $@options.class_weight_power
+prior: $monai_ssl_plugin.data.weighted_prior(@class_weights, @plan.truth(@experiment.cases.labeled()))
 loss:
   _target_: monai_ssl_plugin.methods.STSCLoss
   ramps: "@ramps"
   class_weights: $@class_weights.to(@options.device)
   multi_label: $@plan.multi_label
-  confidence: $@options.confidence
+  pseudo_label:
+    _target_: monai_ssl_plugin.losses.PseudoLabelLoss
+    threshold: $@options.confidence
+    multi_label: $@plan.multi_label
+    temperature: $@options.temperature
+    prior: $@prior.to(@options.device) if @options.align else None
 
 train:
   images: $@experiment.task.dataset(@experiment.cases.labeled() + @experiment.unlabeled)
@@ -143,14 +170,15 @@ train:
   augment:
     _target_: monai.transforms.Compose
     transforms:
-      - {_target_: monai_ssl_plugin.transforms.RandBatchAffine, flips: $@plan.flips}
-      - {_target_: monai_ssl_plugin.transforms.RandBatchIntensity, contrast: 0.25, brightness: 0.1, noise: 0.02}
+      - {_target_: monai_ssl_plugin.transforms.RandBatchAffine, flips: $@plan.flips, degrees: 20, zoom: 1.2}
+      - {_target_: monai_ssl_plugin.transforms.RandBatchIntensity, contrast: 0.25, brightness: 0.1, noise: 0.02, color: 0}
   weak_augment: {_target_: monai_ssl_plugin.transforms.RandBatchAffine, degrees: 0, zoom: 1, shift: 0, flips: $@plan.flips}
   step:
     _target_: monai_ssl_plugin.methods.STSCStep
     teacher: $@teacher.network
     student_view: "@train#augment"
     teacher_view: $@train#weak_augment if @options.weak_teacher_view else @train#augment
+    ramps: "@ramps"
     amp: $@options.amp
   inferer:
     _target_: monai_ssl_plugin.inferers.FeatureInferer
@@ -183,7 +211,8 @@ train:
     device: $@options.device
     max_epochs: $@options.epochs
     train_data_loader: "@train#dataloader"
-    network: $monai_ssl_plugin.distributed.parallel(@network)
+    # DDP must not see the weights that the optimizer freezes.
+    network: {_target_: monai_ssl_plugin.distributed.parallel, _requires_: "@optimizer", network: "@network"}
     optimizer: "@optimizer"
     loss_function: "@loss"
     prepare_batch: "@train#step"

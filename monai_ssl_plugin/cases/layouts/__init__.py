@@ -1,38 +1,55 @@
 """One reader for each way that a data set is laid out. A reader returns None for a layout that isn't its own."""
 
-from collections import Counter
-from pathlib import Path
-
-from monai_ssl_plugin.cases.case import Case
-from monai_ssl_plugin.cases.images import find_images, image_name, is_image
-from monai_ssl_plugin.cases.layouts import case_table
-from monai_ssl_plugin.cases.layouts.source import Source
+from monai_ssl_plugin.cases.case import MODALITIES, Case, Job
+from monai_ssl_plugin.cases.layouts import (
+    annotated_scans,
+    case_table,
+    class_folders,
+    datalist,
+    label_tables,
+    masked_scans,
+    medmnist,
+    nndetection,
+    slicer,
+)
+from monai_ssl_plugin.cases.layouts.source import Source, plain_images
+from monai_ssl_plugin.cases.tables import Table, find_table
 from monai_ssl_plugin.errors import InputError
 
-READERS = (case_table.read,)
+READERS = {
+    "detection": (nndetection.read, datalist.read, annotated_scans.read, slicer.read, masked_scans.read),
+    "classification": (medmnist.read, label_tables.read, class_folders.read),
+    "grading": (),
+}
 
 
 def read_cases(source: Source) -> list[Case]:
     if not source.path.exists():
         raise InputError(f"dataset_dir {source.path} does not exist")
-    for read in READERS:
+    if (cases := case_table.read(source)) is not None:
+        return cases
+    for read in READERS[source.job]:
         if (cases := read(source)) is not None:
+            if all(case.split != "val" for case in cases):
+                # A published set's training part must also give the val split, and test if there is none.
+                for case in cases:
+                    case.split = None if case.split == "train" else case.split
             return cases
-    if source.labels or source.job == "grading":
+    if source.labels:
         raise InputError(f"{source.path} has no cases.csv, and is in no other layout for {source.job} (docs/data.md)")
-    return plain_images(source.path)
+    cases = plain_images(source.path, source.path)
+    return case_table.by_modality(cases, source) if source.job == "grading" else cases
 
 
-def plain_images(path: Path) -> list[Case]:
-    """Unlabeled cases, named after their files; or after their paths, where names repeat."""
-    paths = find_images(path) if path.is_dir() else [path] * is_image(path)
-    if not paths:
-        raise InputError(f"{path} holds no image")
-    counts = Counter(map(image_name, paths))
-    return [
-        Case(
-            image_name(image) if counts[image_name(image)] == 1 else image.relative_to(path).as_posix(),
-            {"image": image},
-        )
-        for image in paths
-    ]
+def guess_job(source: Source) -> Job:
+    if source.path.is_dir() and (path := find_table(source.path, "cases")):
+        table = Table(path, case_table.COLUMNS)
+        if any(name in table for name in MODALITIES):
+            return "grading"
+        return "classification" if "label" in table and not find_table(source.path, "annotations") else "detection"
+    trial = Source(source.path, "detection")
+    return (
+        "detection"
+        if source.path.exists() and any(read(trial) is not None for read in READERS["detection"])
+        else "classification"
+    )

@@ -1,0 +1,65 @@
+"""A JSON list of cases: MONAI's detection datalist with boxes, or a Decathlon ``dataset.json`` with masks."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from monai_ssl_plugin.cases.case import DEFAULT_LABEL, Case, Marks
+from monai_ssl_plugin.cases.documents import expecting, read_document
+from monai_ssl_plugin.cases.images import image_name
+from monai_ssl_plugin.cases.layouts.masked_scans import read_legend
+from monai_ssl_plugin.cases.layouts.source import SPLIT_NAMES, Source, leave_out
+from monai_ssl_plugin.cases.markups import SUFFIX
+from monai_ssl_plugin.errors import InputError
+
+
+def read(source: Source) -> list[Case] | None:
+    documents = {path: read_document(path) for path in source.files(".json") if not path.name.endswith(SUFFIX)}
+    lists = {path: content for path, content in documents.items() if _sections(content)}
+    if not lists:
+        return None
+    if len(lists) > 1:
+        raise InputError(f"{source.path} has {len(lists)} datalists. Give one as dataset_dir, such as {min(lists)}")
+    ((path, content),), cases = lists.items(), []
+    with expecting(path, "a datalist"):
+        for split, entries in _sections(content):
+            for entry in entries:
+                case = _case(entry if isinstance(entry, dict) else {"image": entry}, path, content, source)
+                case.split = split
+                cases.append(case)
+    names = [case.id for case in cases]
+    if len(set(names)) < len(names):
+        for case in cases:
+            if case.path.is_relative_to(source.folder):
+                case.id = case.patient = case.path.relative_to(source.folder).as_posix()
+    hidden = [case for case in cases if case.split == "test" and not case.labeled and source.labels]
+    if hidden:
+        leave_out(len(hidden), hidden[0].path.parent)
+    return [case for case in cases if case not in hidden]
+
+
+def _sections(content: Any) -> list[tuple[str, list]]:
+    items = content.items() if isinstance(content, dict) else ()
+    return [
+        (SPLIT_NAMES[key], value) for key, value in items if key in SPLIT_NAMES and isinstance(value, list) and value
+    ]
+
+
+def _case(entry: dict[str, Any], path: Path, content: dict[str, Any], source: Source) -> Case:
+    files = [source.resolve(text) for text in ([entry["image"]] if isinstance(entry["image"], str) else entry["image"])]
+    case = Case(image_name(files[0]), {f"{k:04d}": file for k, file in enumerate(files)}, str(entry.get("patient", "")))
+    if not source.labels:
+        return case
+    if isinstance(entry.get("label"), str):
+        case.labeled, case.mask, case.legend = True, source.resolve(entry["label"]), read_legend(content)
+    elif "box" in entry:
+        boxes = np.array(entry["box"], float).reshape(len(entry["box"]), 6)
+        labels = [str(label) for label in entry.get("label", [DEFAULT_LABEL] * len(boxes))]
+        if len(labels) != len(boxes):
+            source.problems.append(
+                f"case '{case.id}': {path.name} gives it {len(boxes)} boxes and {len(labels)} labels"
+            )
+        else:
+            case.labeled, case.frame, case.lesions = True, source.frame, Marks.of(boxes[:, :3], boxes[:, 3:], labels)
+    return case

@@ -1,0 +1,58 @@
+"""A folder of scans beside a folder of masks with the same names."""
+
+import re
+from typing import Any
+
+from monai_ssl_plugin.cases.case import Case
+from monai_ssl_plugin.cases.documents import expecting, read_document
+from monai_ssl_plugin.cases.images import find_images, image_name
+from monai_ssl_plugin.cases.layouts.source import Source, leave_out, plain_images
+from monai_ssl_plugin.cases.masks import MaskLegend
+
+FOLDERS = (
+    ("images", "masks", None),
+    ("images", "labels", None),
+    ("imagesTr", "labelsTr", None),
+    ("imagesTs", "labelsTs", "test"),
+)
+MASK_ENDING = re.compile(r"[._-](mask|seg|label|segmentation)$", re.IGNORECASE)
+
+
+def read(source: Source) -> list[Case] | None:
+    folders = [(source.path / images, source.path / masks, split) for images, masks, split in FOLDERS]
+    pairs = [(images, masks, split) for images, masks, split in folders if images.is_dir() and masks.is_dir()]
+    if not pairs:
+        return None
+    if not source.labels:
+        present = dict.fromkeys(images for images, _, _ in folders if images.is_dir())
+        return [case for images in present for case in plain_images(images, source.path)]
+    description, legend, found = source.path / "dataset.json", MaskLegend(), []
+    if description.exists():
+        with expecting(description, "a data set's description"):
+            legend = read_legend(read_document(description))
+    for images, folder, split in pairs:
+        cases = {case.id: case for case in plain_images(images, source.path)}
+        for mask in find_images(folder):
+            name = image_name(mask)
+            case = cases.get(name) or cases.get(MASK_ENDING.sub("", name))
+            if case is None:
+                source.problems.append(
+                    f"case '{name}': {folder.name} has its mask, but {images.name} has no such image"
+                )
+            elif case.mask:
+                source.problems.append(f"case '{case.id}': it has two masks, {case.mask.name} and {mask.name}")
+            else:
+                case.labeled, case.mask, case.legend, case.split = True, mask, legend, split
+        kept = [case for case in cases.values() if case.labeled or split is None]
+        leave_out(len(cases) - len(kept), images)
+        found += kept
+    return found
+
+
+def read_legend(description: dict[str, Any]) -> MaskLegend:
+    """The Decathlon names each value. nnU-Net 2 gives each name its value."""
+    labels = description.get("labels", {})
+    names = {int(k): str(v) for k, v in labels.items() if k.isdecimal()} or {
+        v: k for k, v in labels.items() if isinstance(v, int)
+    }
+    return MaskLegend(names or None)

@@ -1,0 +1,161 @@
+"""The table, verdict and plots of ``monai-ssl compare``."""
+
+import json
+from dataclasses import dataclass
+from functools import cached_property, reduce
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from monai_ssl_plugin.errors import InputError
+from monai_ssl_plugin.files import write_json, write_text
+from monai_ssl_plugin.report.page import Section, embed, format_cell, markdown_table, new_figure, plain, write_page
+from monai_ssl_plugin.scoring.paired import Score, estimate, paired_difference, verdict
+
+BASELINE, UPPER_BOUND = "supervised", "all labels"
+SENTENCES = {
+    "better": "{name} is better than training on the labels alone",
+    "worse": "{name} is worse than training on the labels alone",
+    "no evidence": "There is no evidence that {name} differs from training on the labels alone",
+}
+
+
+def _read(path: Path) -> Any:
+    return json.loads(path.read_text(encoding="utf-8"))
+
+
+@dataclass
+class Recipe:
+    name: str
+    keys: dict[str, str]
+    runs: list[Path]
+    """A folder for each seed."""
+    curve: str | None = None
+    """``labeled`` or ``unlabeled``, if the recipe is only a point on that curve."""
+
+    @cached_property
+    def record(self) -> dict[str, Any]:
+        return _read(self.runs[0] / "eval/bootstrap.json")
+
+    def scores(self, split: str) -> dict[str, list[Score]]:
+        """For each figure, such as ``both/auc``, every seed's score."""
+        scores: dict[str, list[Score]] = {}
+        for run in self.runs:
+            metrics = _read(run / "eval/metrics.json")[split]
+            for name, draws in _read(run / "eval/bootstrap.json")["draws"][split].items():
+                value = reduce(dict.get, name.split("/"), metrics)
+                if value is not None:
+                    scores.setdefault(name, []).append(Score(value, np.array(draws, float)))
+        return scores
+
+
+def write_comparison(out: Path, recipes: list[Recipe]) -> str:
+    """Write results.json, results.md and report.html. Returns the Markdown."""
+    split = next((name for name in ("test", "val") if recipes[0].record["draws"].get(name)), None)
+    if split is None:
+        raise InputError("the data has no labeled val or test case to compare on")
+    for recipe in recipes:
+        if recipe.record["patients"].get(split) != recipes[0].record["patients"][split]:
+            raise InputError(f"'{recipe.name}' has other {split} cases than the baseline. Give both a `split` column")
+    rows = _rows([recipe for recipe in recipes if not recipe.curve], split)
+    main = [
+        row for row in rows if row["name"] != UPPER_BOUND and row["verdict"] and not row["figure"].endswith("accuracy")
+    ]
+    sentences = [
+        f"{SENTENCES[row['verdict']].format(name=row['name'])}: {row['figure']} {_signed(row['difference'])}."
+        for row in main
+        if "=" not in row["name"]
+    ]
+    note = f"Scored on {split}. Intervals are 95%, over seeds and patients; with one seed, over patients only."
+    note += " Val also chose the checkpoints, so these figures are optimistic." * (split == "val")
+    table = [["Recipe", "Figure", "Seeds", "Score", "Difference", "Gap closed", "Verdict", "Minutes a run"]]
+    for row in rows:
+        difference = _signed(row["difference"]) if row["difference"] else ""
+        gap = "" if row["gap_closed"] is None else f"{row['gap_closed']:.0%}"
+        table.append(
+            [
+                row["name"],
+                row["figure"],
+                row["seeds"],
+                format_cell(row["score"]),
+                difference,
+                gap,
+                row["verdict"] or "",
+                f"{row['seconds'] / 60:.1f}",
+            ]
+        )
+    curves = [
+        _curve(recipes, kind, split) for kind in ("labeled", "unlabeled") if any(r.curve == kind for r in recipes)
+    ]
+    write_json(out / "results.json", {"split": split, "rows": rows})
+    write_page(
+        out / "report.html",
+        "Did the unlabeled data help?",
+        sentences,
+        [Section("Scores", note, table, [_plot(rows)]), *curves],
+    )
+    text = "\n".join([markdown_table(table), "", note, "", *sentences]) + "\n"
+    write_text(out / "results.md", text)
+    return text
+
+
+def _rows(recipes: list[Recipe], split: str) -> list[dict[str, Any]]:
+    scores, rows = {recipe.name: recipe.scores(split) for recipe in recipes}, []
+    for figure, baseline in scores[BASELINE].items():
+        upper = scores.get(UPPER_BOUND, {}).get(figure)
+        gap = estimate(upper).mean - estimate(baseline).mean if upper else 0
+        for recipe in recipes:
+            runs = scores[recipe.name][figure]
+            difference = None if recipe.name == BASELINE else paired_difference(runs, baseline)
+            rows.append(
+                {
+                    "name": recipe.name,
+                    "figure": figure,
+                    "seeds": len(runs),
+                    "values": [run.value for run in runs],
+                    "score": estimate(runs),
+                    "difference": difference,
+                    "gap_closed": difference.mean / gap
+                    if difference and gap > 0 and recipe.name != UPPER_BOUND
+                    else None,
+                    "verdict": difference and verdict(difference),
+                    "seconds": float(np.mean([_read(run.with_suffix(".json"))["seconds"] for run in recipe.runs])),
+                }
+            )
+    return rows
+
+
+def _signed(difference: tuple[float, list[float]]) -> str:
+    mean, (low, high) = difference
+    return f"{mean:+.3f} ({low:+.3f} to {high:+.3f})"
+
+
+def _plot(rows: list[dict[str, Any]]) -> str:
+    rows = [row for row in rows if row["figure"] == rows[0]["figure"]]
+    figure = new_figure(8, 1 + 0.35 * len(rows))
+    axes = figure.add_subplot(xlabel=f"{rows[0]['figure']}; a cross is one seed")
+    for position, row in enumerate(reversed(rows)):
+        axes.plot(row["score"].interval, [position] * 2, color="C0")
+        axes.plot(row["values"], [position] * row["seeds"], "x", color="gray")
+        axes.plot(row["score"].mean, position, "o", color="C0")
+    axes.axvline(rows[0]["score"].mean, color="gray", linestyle=":")
+    axes.set_yticks(range(len(rows)), [plain(row["name"]) for row in reversed(rows)])
+    return embed(figure)
+
+
+def _curve(recipes: list[Recipe], kind: str, split: str) -> Section:
+    name = next(iter(recipes[0].scores(split)))
+    figure, table = new_figure(6, 3.6), [["Method", f"{kind.capitalize()} cases", name]]
+    axes = figure.add_subplot(xlabel=f"{kind} training cases", ylabel=name)
+    for method in dict.fromkeys(recipe.keys["method"] for recipe in recipes if recipe.curve == kind):
+        points = [r for r in recipes if r.name == method or (r.curve == kind and r.keys["method"] == method)]
+        pairs = [(r.record["counts"][kind], estimate(r.scores(split)[name])) for r in points]
+        pairs = sorted(pairs + [(0, estimate(recipes[0].scores(split)[name]))] * (kind == "unlabeled"))
+        counts = [count for count, _ in pairs]
+        axes.plot(counts, [score.mean for _, score in pairs], marker="o", label=plain(method))
+        low, high = np.array([score.interval for _, score in pairs]).T
+        axes.fill_between(counts, low, high, alpha=0.15)
+        table += [[method, str(count), format_cell(score)] for count, score in pairs]
+    axes.legend()
+    return Section(f"Against the count of {kind} cases", table=table, plots=[embed(figure)])

@@ -1,0 +1,23 @@
+import functools
+
+import pytest
+import torch
+from helpers import ball_cohort, train
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("cuda") and not torch.cuda.is_available():
+        pytest.skip("there is no GPU")
+    torch.manual_seed(0)
+
+
+@pytest.fixture(scope="session")
+def trained(tmp_path_factory):
+    """A bundle's run with `method: paper` on its generated set. Tests must leave it unchanged."""
+    return functools.cache(lambda bundle: train(bundle, tmp_path_factory.mktemp(bundle) / "run", method="paper"))
+
+
+@pytest.fixture(scope="session")
+def ball_run(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("balls")
+    return train("focalmix", folder / "run", dataset_dir=ball_cohort(folder / "data"), epochs=4, steps_per_epoch=100)
