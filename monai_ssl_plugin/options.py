@@ -198,6 +198,4 @@ class GradingOptions(ImageOptions):
     memory_items: PositiveInt
     cmb_weight: NonNegativeFloat
     fmc_weight: NonNegativeFloat
-    distillation_weight: NonNegativeFloat
-    tied_encoders: bool
     rotation_interval: PositiveInt

@@ -121,10 +121,10 @@ def test_weights_from_a_local_file(tmp_path):
 
 
 def test_a_pool_that_hurts_leaves_the_supervised_model(tmp_path):
-    keys = {"pseudo_label_weight": 1e4, "confidence": 0, "warmup": 0.75, "ramp": 0, "ema_decay": 0}
-    ruined = {"train#weak_augment": {"_target_": "monai.transforms.ScaleIntensity", "minv": 0.0, "maxv": 0.0}}
+    keys = {"pseudo_label_weight": 1e4, "confidence": 0, "warmup": 0.5, "ramp": 0, "ema_decay": 0}
+    ruined = {"train#weak_augment": "$lambda images: images.roll(1, 0)", "learning_rate": 0.02}
     run = train("stsc", tmp_path, align=False, steps_per_epoch=25, **keys, **ruined)
-    assert read_json(run / "eval/training.json")["chosen_epoch"] <= 3
+    assert read_json(run / "eval/training.json")["chosen_epoch"] <= 2
     assert "did not help on val, so the supervised model" in (run / "docs/README.md").read_text()
 
 

@@ -85,7 +85,7 @@ def test_mr_with_two_channels_and_two_classes(tmp_path):
     rng, cases, lesions = np.random.default_rng(0), [], []
     for k in range(12):
         image, mask, center = ball_scan(rng)
-        inside, gain = sitk.GetArrayFromImage(mask), 10.0 ** rng.uniform(0, 3)
+        inside, gain = sitk.GetArrayFromImage(mask).astype(int), 10.0 ** rng.uniform(0, 3)
         for name, contrast in (("t1", 1), ("t2", 1 if k % 2 else -1)):
             voxels = (2 + contrast * inside + rng.normal(0, 0.1, inside.shape)) * gain
             write_image(like(image, voxels.astype(np.float32)), tmp_path / f"{k}_{name}.mha")
@@ -94,7 +94,7 @@ def test_mr_with_two_channels_and_two_classes(tmp_path):
         lesions.append(lesion_row(k, center, label=("dark", "bright")[k % 2]))
     write_rows(tmp_path / "cases.csv", cases)
     write_rows(tmp_path / "annotations.csv", lesions)
-    run = train("focalmix", tmp_path / "run", dataset_dir=tmp_path, steps_per_epoch=75)
+    run = train("focalmix", tmp_path / "run", dataset_dir=tmp_path, steps_per_epoch=200)
     assert [window["modality"] for window in read_json(run / "configs/inference.json")["plan"]["windows"]] == ["MR"] * 2
     assert [part["cpm"] for part in read_json(run / "eval/metrics.json")["test"]["per_class"].values()] == [1, 1]
 

@@ -17,7 +17,8 @@ from monai_ssl_plugin import (
     TiledDetector,
     nms,
 )
-from monai_ssl_plugin.data.patches import cut_patch
+from monai_ssl_plugin.data.cutting import crop_patch, cut_patch
+from monai_ssl_plugin.geometry.symmetry import symmetries
 from monai_ssl_plugin.methods.focalmix import sharpen
 
 ANCHORS = AnchorGrid([2, 4], [[4], [8]])
@@ -122,3 +123,12 @@ def test_an_upright_patch_is_a_plain_crop():
     patch = cut_patch(voxels, np.array([3.0, -2, 5]), np.eye(3), 8)
     np.testing.assert_allclose(patch[:, :, 2:], voxels[:, 3:11, :6, 5:13], atol=1e-4)
     assert patch[:, :, :2].abs().max() < 1e-4
+
+
+@pytest.mark.parametrize("size", [8, 80])
+def test_cropping_and_resampling_agree_under_symmetries(size):
+    rng = np.random.default_rng(0)
+    voxels = rng.random((2, 50, 62, 74)).astype(np.float16)
+    for symmetry in symmetries(3)[:: 1 if size == 8 else 7]:
+        arguments = voxels, rng.integers(-4, 60, 3).astype(float), symmetry.affine((0, 0, 0))[:3, :3], size
+        torch.testing.assert_close(crop_patch(*arguments), cut_patch(*arguments), rtol=0, atol=1e-4)

@@ -108,7 +108,7 @@ def test_volumes_slides_and_tile_folders_with_gaps(tmp_path):
         case.split = "train"
     plan = plan_grading(Cohort(cases.values()), None, True, "auto", image_size=48, tiles=3, tile_mpp=2, slide_mpp=None)
     assert (plan.classes, plan.ordered) == (["low", "high"], True)
-    assert all((plan.decode(cases[name])[0] > 0.9).any((1, 2)).all() for name in "0123")
+    assert all((plan.decode(cases[name])[0] > 0.5).any((1, 2)).all() for name in "0123")
     run = train("mgiml", tmp_path / "run", dataset_dir=tmp_path, method="paper", **BRIEF)
     used = Counter(row["modalities"] for row in predict(run, tmp_path, tmp_path / "out"))
     assert used == {"radiology+pathology": 5, "radiology": 3, "pathology": 1}

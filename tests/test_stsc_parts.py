@@ -1,5 +1,6 @@
 import math
 
+import numpy as np
 import pytest
 import torch
 from monai.engines import SupervisedTrainer
@@ -73,12 +74,12 @@ def test_temporal_consistency_equals_a_naive_loop(size):
 
     old, new = naive_relation(before)[-carried:, -carried:], naive_relation(now)[:carried, :carried]
     stable = edges(old) & edges(new)
-    groups = connected_components([[(i, j) in stable for j in range(carried)] for i in range(carried)], directed=False)[
-        1
-    ]
+    groups = connected_components(
+        np.array([[(i, j) in stable for j in range(carried)] for i in range(carried)]), directed=False
+    )[1]
     parts = [members for group in set(groups) if len(members := (groups == group).nonzero()[0]) > 1]
     changes = [torch.stack([(new - old)[i, j] ** 2 for i in part for j in part if i != j]).mean() for part in parts]
-    assert value.item() == pytest.approx(sum(changes) / len(changes), rel=1e-4)
+    assert value.item() == pytest.approx(float(sum(changes)) / len(changes), rel=1e-4)
     assert (loss.figures["edges"], loss.figures["substructures"]) == (len(stable), len(parts))
 
 

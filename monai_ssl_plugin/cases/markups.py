@@ -37,7 +37,7 @@ def read_markups(paths: list[Path]) -> Marks:
 
 
 def write_markups(path: Path, marks: Marks) -> None:
-    if path.exists() and OUR_MARK.items() - read_document(path).items():
+    if path.exists() and not OUR_MARK.items() <= read_document(path).items():
         log.warning(f"{path} has been saved in Slicer, so it is left as it is.")
         return
     markups = []

@@ -1,4 +1,4 @@
-"""Cutting turned and zoomed training patches from memory-mapped scans."""
+"""Where training patches are cut, and what their boxes are."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -6,19 +6,17 @@ from typing import Any
 
 import numpy as np
 import torch
-import torch.nn.functional as F
 from torch.nn.utils.rnn import pad_sequence
 
 from monai_ssl_plugin import distributed
 from monai_ssl_plugin.cases.grid import turned_sizes
 from monai_ssl_plugin.data.cache import CaseDataset
+from monai_ssl_plugin.data.cutting import crop_patch, cut_patch
 from monai_ssl_plugin.data.detection_plan import DetectionPlan
 from monai_ssl_plugin.geometry.anchors import IGNORED, PADDING
 from monai_ssl_plugin.geometry.boxes import centers_and_sizes, corner_boxes
 
 ON_LESION, ON_FALSE_ALARM = 0.5, 0.35
-# In a whole scan, the border is parallel to the axes. A network that never saw that finds lesions along it.
-UPRIGHT_SHARE = 0.3
 
 
 @dataclass
@@ -47,7 +45,9 @@ class PatchDataset(torch.utils.data.Dataset):
         batch_size: patches per step.
         unlabeled_per_batch: how many of them, the last ones, are unlabeled, from ``first_unlabeled_step`` on.
         zoom: the largest factor by which a patch is enlarged or shrunk.
-        rotate: turn most patches freely. The others get a cube symmetry.
+        rotate: turn resampled patches freely, and not only by cube symmetries.
+        resampled: the share of patches that are turned and zoomed. The others are crops under a cube symmetry: a
+            network that never saw a scan's border parallel to its axes finds lesions along it.
     """
 
     def __init__(
@@ -61,10 +61,12 @@ class PatchDataset(torch.utils.data.Dataset):
         zoom: float = 1.5,
         rotate: bool = True,
         seed: int = 0,
+        resampled: float = 0.7,
     ) -> None:
         self.scans, self.plan, self.steps_per_epoch, self.batch_size = scans, plan, steps_per_epoch, batch_size
         self.unlabeled_per_batch, self.first_unlabeled_step = unlabeled_per_batch, first_unlabeled_step
         self.zoom, self.rotate, self.seed, self.rank, self.epoch = zoom, rotate, seed, distributed.rank(), 0
+        self.resampled = resampled
         self.annotations: dict[int, tuple[np.ndarray, np.ndarray]] = {}
         """Each scan's boxes and their labels: a class or ``IGNORED``. Pseudo-labels are put here too."""
         for index, case in enumerate(scans.cases):
@@ -91,10 +93,12 @@ class PatchDataset(torch.utils.data.Dataset):
         is_late_slot = step >= self.first_unlabeled_step and slot >= self.batch_size - self.unlabeled_per_batch
         scan, point = (self.unlabeled if is_late_slot and self.unlabeled.scans else self.labeled).draw(rng)
         voxels, size = self.scans.array(scan), self.plan.patch_size
-        to_scan = self._linear_map(rng)
+        is_crop = rng.random() >= self.resampled
+        to_scan = self._linear_map(rng, is_crop)
         if point is None:
             point = rng.uniform(0, voxels.shape[1:])
         origin = point - to_scan @ rng.uniform(size / 16, size * 15 / 16, 3)
+        origin = origin.round() if is_crop else origin
 
         boxes, labels = self.annotations.get(scan, (np.empty((0, 6)), np.empty(0, int)))
         centers, sizes = centers_and_sizes(boxes)
@@ -102,40 +106,23 @@ class PatchDataset(torch.utils.data.Dataset):
         boxes = corner_boxes((centers - origin) @ to_patch.T, turned_sizes(sizes, to_patch))
         touching = ((boxes[:, 3:] > 0) & (boxes[:, :3] < size)).all(1)
         return {
-            "image": cut_patch(voxels, origin, to_scan, size),
+            "image": (crop_patch if is_crop else cut_patch)(voxels, origin, to_scan, size),
             "box": torch.from_numpy(boxes[touching]).float(),
             "label": torch.from_numpy(labels[touching]),
             "annotated": scan in self.annotations,
         }
 
-    def _linear_map(self, rng: np.random.Generator) -> np.ndarray:
+    def _linear_map(self, rng: np.random.Generator, is_crop: bool) -> np.ndarray:
         """From steps in the patch to steps in the scan."""
         # With its columns' signs drawn anew, the Q of a Gaussian matrix is uniform over rotations and reflections.
-        is_free = self.rotate and rng.random() > UPRIGHT_SHARE
+        is_free = self.rotate and not is_crop
         turn = np.linalg.qr(rng.normal(size=(3, 3)))[0] if is_free else np.eye(3)[rng.permutation(3)]
-        return (
-            turn * rng.choice([-1, 1], 3) * self.zoom ** rng.uniform(-1, 1) * (self.zoom**0.3) ** rng.uniform(-1, 1, 3)
-        )
+        zoom = 1 if is_crop else self.zoom
+        return turn * rng.choice([-1, 1], 3) * zoom ** rng.uniform(-1, 1) * (zoom**0.3) ** rng.uniform(-1, 1, 3)
 
 
 def spots(scan: int, boxes: np.ndarray) -> np.ndarray:
     return np.c_[np.full(len(boxes), scan), centers_and_sizes(boxes[:, :6])[0]]
-
-
-def cut_patch(voxels: np.ndarray, origin: np.ndarray, to_scan: np.ndarray, size: int) -> torch.Tensor:
-    """Sample the scan at ``origin + to_scan @ position``, reading only the part that is needed. Outside it is 0."""
-    reach = to_scan * size
-    shape = np.array(voxels.shape[1:])
-    low = np.floor(origin + reach.clip(max=0).sum(1) - 1).astype(int).clip(0, shape - 1)
-    high = np.ceil(origin + reach.clip(min=0).sum(1) + 1).astype(int).clip(low + 1, shape)
-    region = torch.from_numpy(np.array(voxels[:, low[0] : high[0], low[1] : high[1], low[2] : high[2]])).float()
-    # grid_sample wants positions from -1 to 1, with the last axis first.
-    scale = 2 / (high - low)
-    steps = ((np.arange(size) + 0.5)[:, None] * (to_scan.T * scale)[:, None])[..., ::-1].astype(np.float32)
-    x, y, z = torch.from_numpy(steps)
-    x = x + torch.from_numpy(((origin - low) * scale - 1)[::-1].astype(np.float32))
-    grid = (x[:, None] + y).repeat(1, 1, size) + z.flatten()
-    return F.grid_sample(region[None], grid.view(1, size, size, size, 3), align_corners=False)[0]
 
 
 def collate_patches(items: Sequence[dict[str, Any]]) -> dict[str, Any]:

@@ -1,5 +1,6 @@
 """One training step of FocalMix (Wang et al., CVPR 2020)."""
 
+from collections.abc import Sequence
 from functools import partial
 from typing import Any, NamedTuple, Self
 
@@ -11,7 +12,7 @@ from monai.transforms import Randomizable
 from torch import nn
 
 from monai_ssl_plugin.geometry.anchors import AnchorGrid
-from monai_ssl_plugin.geometry.boxes import centers_and_sizes, nms
+from monai_ssl_plugin.geometry.boxes import nms
 from monai_ssl_plugin.geometry.symmetry import symmetries
 from monai_ssl_plugin.inferers.precision import AutocastInferer
 from monai_ssl_plugin.inferers.tiled_detector import NMS_IOU, predict_turned
@@ -19,6 +20,8 @@ from monai_ssl_plugin.losses.soft_focal import SoftFocalLoss
 from monai_ssl_plugin.transforms import AnchorMixUp, ObjectMixUp, RandBatchIntensity
 
 MAX_GUESSED_ANCHORS = 1000
+# On a lesion, a wrong class must cost as much as a missed one. The loss alone weighs them 0.05 to 0.95.
+WRONG_CLASS_WEIGHT = 19
 
 
 class DetectionTargets(NamedTuple):
@@ -43,7 +46,7 @@ class FocalMixStep(PrepareBatch, Randomizable):
         floor: a guess under it counts as background.
         soft_targets: if false, guesses are rounded to 0 or 1.
         confidence: the score that a guessed object needs for object-level MixUp.
-        lesion_weight: the weight that each lesion's positive anchors share. None gives every anchor weight 1.
+        lesion_weight: the weight that each labeled lesion's positive anchors share. None gives every anchor weight 1.
     """
 
     def __init__(
@@ -84,29 +87,30 @@ class FocalMixStep(PrepareBatch, Randomizable):
         known = batchdata["annotated"]
 
         # 1. Labeled patches get their targets from their boxes.
-        scores, box_share, deltas = self.anchors.targets(boxes, labels, images.shape[2:], self.classes)
+        scores, share, deltas = self.anchors.targets(boxes, labels, images.shape[2:], self.classes)
+        weights = (
+            torch.where(share > 0, share * self.lesion_weight, 1) if self.lesion_weight else torch.ones_like(share)
+        )
+        if self.classes > 1:
+            weights = weights * torch.where((share > 0) & (scores == 0), WRONG_CLASS_WEIGHT, 1)
         objects = [
             (box[label >= 0], label[label >= 0])
             for box, label in zip(batchdata["box"], batchdata["label"], strict=True)
         ]
-        share = box_share.clone()
-        # 2. Unlabeled patches get theirs from a guess.
+        # 2. Unlabeled patches get theirs from a guess. Its anchors keep weight 1: with less, their rim erodes them.
         if known < len(images):
-            scores[known:], share[known:], objects[known:] = self.guess(images[known:])
-        weights = (
-            torch.where(share > 0, share * self.lesion_weight, 1) if self.lesion_weight else torch.ones_like(share)
-        )
+            scores[known:], objects[known:] = self.guess(images[known:])
         # 3. Image-level MixUp. Boxes are regressed for the dominant image only.
         if self.image_mixup:
             images, scores, weights = self.image_mixup(images, scores, weights)
         # 4. Object-level MixUp, which leaves the targets.
         if self.object_mixup:
             images = self.object_mixup(images, *zip(*objects, strict=True))
-        return self.augment(images), DetectionTargets(scores, weights, deltas, box_share)
+        return self.augment(images), DetectionTargets(scores, weights, deltas, share)
 
     @torch.no_grad()
-    def guess(self, images: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor, list[tuple[torch.Tensor, torch.Tensor]]]:
-        """Anchor targets, each anchor's share of its object, and the confident objects with their classes."""
+    def guess(self, images: torch.Tensor) -> tuple[torch.Tensor, list[tuple[torch.Tensor, torch.Tensor]]]:
+        """Anchor targets, and the confident objects with their classes."""
         views = [symmetries(3)[index] for index in self.R.choice(48, self.views, replace=False)]
         output = predict_turned(images, partial(self.forward, network=self.guesser.eval()), self.anchors, views)
         average = output[:, :-6]
@@ -114,20 +118,23 @@ class FocalMixStep(PrepareBatch, Randomizable):
         targets = sharpen(average, self.temperature) if self.soft_targets else average.round()
         targets = targets * (average >= self.floor)
 
-        anchors = self.anchors.anchors(images.shape[2:], images.device)
-        share, objects = torch.zeros_like(average[:, :1]), []
-        for patch, (scores, classes) in enumerate(zip(*average.max(1), strict=True)):
-            members = (scores >= 0.5).nonzero()[:, 0]
-            members = members[scores[members].argsort(descending=True, stable=True)[:MAX_GUESSED_ANCHORS]]
-            boxes = self.anchors.decode(output[patch, -6:, members], anchors[:, members])
-            peaks = nms(boxes, scores[members], NMS_IOU)
-            if len(peaks):
-                centers = centers_and_sizes(boxes)[0]
-                owners = torch.cdist(centers, centers[peaks]).argmin(1)
-                share[patch, 0, members] = 1 / owners.bincount()[owners]
-            peaks = peaks[scores[members[peaks]] >= self.confidence]
-            objects.append((boxes[peaks], classes[members[peaks]]))
-        return targets, share, objects
+        nothing = torch.empty(0, 6), torch.empty(0)
+        return targets, self._objects(output, images.shape[2:]) if self.object_mixup else [nothing] * len(images)
+
+    def _objects(self, output: torch.Tensor, shape: Sequence[int]) -> list[tuple[torch.Tensor, torch.Tensor]]:
+        """Object-level MixUp cuts by whole voxels, so the best anchors go to the host, in one transfer."""
+        anchors, (scores, classes) = self.anchors.anchors(shape, output.device), output[:, :-6].max(1)
+        scores, best = scores.topk(min(MAX_GUESSED_ANCHORS, scores.shape[1]))
+        rows = [
+            torch.cat(
+                [self.anchors.decode(output[k, -6:, top], anchors[:, top]), scores[k, :, None], classes[k, top, None]],
+                1,
+            )
+            for k, top in enumerate(best)
+        ]
+        confident = (found[found[:, 6] >= self.confidence] for found in torch.stack(rows).cpu())
+        peaks = (found[nms(found[:, :6], found[:, 6], NMS_IOU)] for found in confident)
+        return [(found[:, :6], found[:, 7]) for found in peaks]
 
     def set_random_state(self, seed: int | None = None, state: np.random.RandomState | None = None) -> Self:
         super().set_random_state(seed, state)

@@ -47,19 +47,6 @@ class GradingStep(PrepareBatch):
         return bags.transpose(2, 3).flatten(1, 2), labels, (labels.argmax(1),), {}
 
 
-def distillation(paths: Paths, present: torch.Tensor) -> dict[str, torch.Tensor]:
-    """Not in the paper: on complete cases, each one-sided branch learns from the two branches' mean answer."""
-    if not all(name in paths for name in BRANCHES):
-        return {}
-    logs = (
-        torch.stack([paths[name][0][present[present[:, d], 1 - d]] for d, name in enumerate(BRANCHES)])
-        .float()
-        .log_softmax(-1)
-    )
-    target = logs.detach().exp().mean(0).expand_as(logs)
-    return {"distillation": F.kl_div(logs, target, reduction="sum") / max(logs.shape[1], 1)}
-
-
 class PlainPaths(nn.Module):
     """A training pass for any network: each case as it comes or, with ``separately``, each modality alone."""
 
@@ -70,11 +57,11 @@ class PlainPaths(nn.Module):
     def forward(self, patients: torch.Tensor, labels: torch.Tensor) -> Outputs:
         if not self.separately:
             return {"grade": (self.network(patients), labels)}, {}
-        paths, present = {}, present_tiles(patients).any(2)
-        for side, has_it in enumerate(present.T):
+        paths = {}
+        for side, has_it in enumerate(present_tiles(patients).any(2).T):
             if has_it.any():
                 paths[BRANCHES[side]] = self.network(only_modality(patients[has_it], side)), labels[has_it]
-        return paths, distillation(paths, present)
+        return paths, {}
 
 
 class MGIMLPaths(nn.Module):
@@ -110,7 +97,7 @@ class MGIMLPaths(nn.Module):
             if len(shared[d]):
                 rotated = self.rotate(shared[d], d) if self.rotate and name in BRANCHES else shared[d]
                 paths[name] = network.classify(rotated), labels[cases]
-        return paths, terms | distillation(paths, present)
+        return paths, terms
 
 
 class GradingMethod:
@@ -130,14 +117,13 @@ class GradingMethod:
         magnitude: bool = True,
         cmb_weight: float = 0.5,
         fmc_weight: float = 0.1,
-        distillation_weight: float = 0.0,
         rotation_lr: float = 1e-5,
         rotation_interval: int = 1,
     ) -> None:
         self.class_weights, self.magnitude, self.weights = (
             class_weights,
             magnitude,
-            {"cmb": cmb_weight, "fmc": fmc_weight, "distillation": distillation_weight},
+            {"cmb": cmb_weight, "fmc": fmc_weight},
         )
         self.rotation: RGHomogenize | None = None
         self.paths: nn.Module = PlainPaths(network, paths == "separate")

@@ -169,18 +169,7 @@ def grader(
     dropout: float = 0.2,
     late_fusion: bool = False,
     memory_items: int = 512,
-    tied: bool = False,
 ) -> nn.Module:
-    """The network that the method asks for.
-
-    Args:
-        tied: both modalities' encoders use one set of weights. Each keeps its own normalization layers.
-    """
+    """The network that the method asks for."""
     common = backbone, classes, image_size, pretrained, dropout
-    network = LateFusionGrader(*common) if late_fusion else MGIMLGrader(*common, memory_items)
-    if tied:
-        first, second = (module.encoder for module in network.modules() if isinstance(module, BagEncoder))
-        for own, other in zip(first.modules(), second.modules(), strict=True):
-            if isinstance(own, nn.Conv2d | nn.Linear):
-                other.weight = own.weight
-    return network
+    return LateFusionGrader(*common) if late_fusion else MGIMLGrader(*common, memory_items)

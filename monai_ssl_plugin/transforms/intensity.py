@@ -28,18 +28,22 @@ class RandBatchIntensity(Transform, RandomizableTrait):
     def __call__(self, images: torch.Tensor) -> torch.Tensor:
         """Augment ``(batch, channels, *spatial)`` images."""
 
-        def uniform(low: float, high: float) -> torch.Tensor:
-            return images.new_empty(len(images), *[1] * (images.ndim - 1)).uniform_(low, high)
+        def uniform(low: float, high: float, channels: int = 1) -> torch.Tensor:
+            return images.new_empty(len(images), channels, *[1] * (images.ndim - 2)).uniform_(low, high)
 
-        for axis in range(2, images.ndim) if self.blur else ():
-            # Half of the draws are negative, and leave that axis sharp.
-            flow = images.diff(dim=axis).mul_(uniform(-self.blur, self.blur).clamp(min=0))
-            images = images.clone()
-            images.narrow(axis, 0, flow.shape[axis]).add_(flow)
-            images.narrow(axis, 1, flow.shape[axis]).sub_(flow)
         gain = uniform(-self.contrast, self.contrast)
         shift = uniform(-self.brightness, self.brightness) - gain / 2
-        images = torch.addcmul(shift, images, 1 + gain)
-        if self.color:
-            images *= torch.cat([uniform(1 - self.color, 1 + self.color) for _ in range(images.shape[1])], dim=1)
-        return images.addcmul_(torch.randn_like(images), uniform(0, self.noise)) if self.noise else images
+        color = uniform(1 - self.color, 1 + self.color, images.shape[1]) if self.color else 1
+        images = (images * ((1 + gain) * color)).add_(shift * color).contiguous()
+        # One buffer serves all steps: for large patches, new memory costs more than the arithmetic.
+        scratch = torch.empty_like(images)
+        for axis in range(2, images.ndim) if self.blur else ():
+            before, after, flow = (
+                part.narrow(axis, start, images.shape[axis] - 1)
+                for part, start in ((images, 0), (images, 1), (scratch, 0))
+            )
+            # Half of the draws are negative, and leave that axis sharp.
+            torch.sub(after, before, out=flow).mul_(uniform(-self.blur, self.blur).clamp(min=0))
+            before.add_(flow)
+            after.sub_(flow)
+        return images.addcmul_(scratch.normal_(), uniform(0, self.noise)) if self.noise else images

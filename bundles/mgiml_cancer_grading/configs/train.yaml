@@ -43,8 +43,6 @@ modality_dropout: null
 mh_complete: null
 rg_direction: null
 rg_magnitude: null
-tied_encoders: null
-distillation_weight: null
 
 weight_decay: 0.01
 ema_decay: 0.99
@@ -57,20 +55,15 @@ fmc_weight: 0.1
 
 methods:
   auto:
-    {paths: separate, complete_only: false, modality_dropout: 0, mh_complete: false, rg_direction: false,
-     rg_magnitude: false, tied_encoders: true, distillation_weight: 0}
+    {paths: mgiml, complete_only: false, modality_dropout: 0, mh_complete: true, rg_direction: false, rg_magnitude: true}
   paper:
-    {paths: mgiml, complete_only: false, modality_dropout: 0, mh_complete: true, rg_direction: true,
-     rg_magnitude: true, tied_encoders: false, distillation_weight: 0}
+    {paths: mgiml, complete_only: false, modality_dropout: 0, mh_complete: true, rg_direction: true, rg_magnitude: true}
   supervised:
-    {paths: separate, complete_only: false, modality_dropout: 0, mh_complete: false, rg_direction: false,
-     rg_magnitude: false, tied_encoders: false, distillation_weight: 0}
+    {paths: separate, complete_only: false, modality_dropout: 0, mh_complete: false, rg_direction: false, rg_magnitude: false}
   complete_only:
-    {paths: plain, complete_only: true, modality_dropout: 0, mh_complete: false, rg_direction: false,
-     rg_magnitude: false, tied_encoders: false, distillation_weight: 0}
+    {paths: plain, complete_only: true, modality_dropout: 0, mh_complete: false, rg_direction: false, rg_magnitude: false}
   modality_dropout:
-    {paths: plain, complete_only: false, modality_dropout: 0.5, mh_complete: false, rg_direction: false,
-     rg_magnitude: false, tied_encoders: false, distillation_weight: 0}
+    {paths: plain, complete_only: false, modality_dropout: 0.5, mh_complete: false, rg_direction: false, rg_magnitude: false}
 
 sizes:
   tiny:
@@ -100,7 +93,6 @@ network_def:
   dropout: $@options.dropout
   late_fusion: $@options.paths == 'separate'
   memory_items: $@options.memory_items if @options.mh_complete else 0
-  tied: $@options.tied_encoders
 network: $@experiment.prepare_network(@network_def)
 teacher:
   _target_: monai_ssl_plugin.handlers.EMATeacher
@@ -126,7 +118,6 @@ loss:
   magnitude: $@options.rg_magnitude
   cmb_weight: $@options.cmb_weight
   fmc_weight: $@options.fmc_weight
-  distillation_weight: $@options.distillation_weight
   rotation_lr: $@options.learning_rate / 20
   rotation_interval: $@options.rotation_interval
 

@@ -53,9 +53,9 @@ vit_rate: 0.04
 vit_frozen: 0.5
 ramp: 0.3
 temporal_start: 0.5
-confidence: 0.9
-temperature: 0
-align: false
+confidence: 0
+temperature: 0.5
+align: true
 
 methods:
   auto:
@@ -170,8 +170,9 @@ train:
   augment:
     _target_: monai.transforms.Compose
     transforms:
-      - {_target_: monai_ssl_plugin.transforms.RandBatchAffine, flips: $@plan.flips, degrees: 20, zoom: 1.2}
-      - {_target_: monai_ssl_plugin.transforms.RandBatchIntensity, contrast: 0.25, brightness: 0.1, noise: 0.02, color: 0}
+      - {_target_: monai_ssl_plugin.transforms.RandBatchAffine, flips: $@plan.flips, degrees: $180 if @plan.flips else 20,
+         zoom: 1.4}
+      - {_target_: monai_ssl_plugin.transforms.RandBatchIntensity, contrast: 0.25, brightness: 0.1, noise: 0.02, color: 0.1}
   weak_augment: {_target_: monai_ssl_plugin.transforms.RandBatchAffine, degrees: 0, zoom: 1, shift: 0, flips: $@plan.flips}
   step:
     _target_: monai_ssl_plugin.methods.STSCStep

@@ -1,0 +1,1 @@
+"""Our parts beside stock MONAI, doing the same work. Run `python -m benchmarks`."""
