@@ -132,3 +132,8 @@ def test_cropping_and_resampling_agree_under_symmetries(size):
     for symmetry in symmetries(3)[:: 1 if size == 8 else 7]:
         arguments = voxels, rng.integers(-4, 60, 3).astype(float), symmetry.affine((0, 0, 0))[:3, :3], size
         torch.testing.assert_close(crop_patch(*arguments), cut_patch(*arguments), rtol=0, atol=1e-4)
+
+
+def test_a_batch_with_no_box_is_all_background():
+    targets = ANCHORS.targets(torch.empty(2, 0, 6), torch.empty(2, 0, dtype=torch.long), (8, 8, 8), 1)
+    assert targets.scores.shape == (2, 1, 72) and not targets.scores.any() and not targets.share.any()

@@ -127,11 +127,9 @@ def spots(scan: int, boxes: np.ndarray) -> np.ndarray:
 
 def collate_patches(items: Sequence[dict[str, Any]]) -> dict[str, Any]:
     """Stack patches and pad their boxes. ``annotated`` counts the leading patches whose boxes are known."""
-    boxes = pad_sequence([torch.zeros(1, 6), *(item["box"] for item in items)], batch_first=True)
-    labels = pad_sequence([torch.tensor([PADDING]), *(item["label"] for item in items)], True, PADDING)
     return {
         "image": torch.stack([item["image"] for item in items]),
-        "box": boxes[1:],
-        "label": labels[1:],
+        "box": pad_sequence([item["box"] for item in items], batch_first=True),
+        "label": pad_sequence([item["label"] for item in items], batch_first=True, padding_value=PADDING),
         "annotated": sum(item["annotated"] for item in items),
     }

@@ -6,8 +6,9 @@ sizes and the log of the size ratio. Anchors are ordered by level, size, then po
 
 from collections.abc import Sequence
 from math import prod
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 
 from monai_ssl_plugin.geometry.boxes import centers_and_sizes
@@ -45,7 +46,7 @@ class AnchorGrid:
     ) -> None:
         self.strides, self.sizes = list(strides), [list(level) for level in sizes]
         self.positive_iou, self.negative_iou = positive_iou, negative_iou
-        self._last: tuple[tuple, torch.Tensor] | None = None
+        self._latest: dict[torch.device, tuple[tuple, torch.Tensor]] = {}
 
     def cells(self, shape: Sequence[int]) -> list[tuple[int, ...]]:
         """The shape of each level's map."""
@@ -55,15 +56,14 @@ class AnchorGrid:
 
     def anchors(self, shape: Sequence[int], device: torch.device) -> torch.Tensor:
         """``(4, anchors)``: each anchor's center and size."""
-        key = (tuple(shape), device)
-        if self._last is None or self._last[0] != key:
+        if device not in self._latest or self._latest[device][0] != tuple(shape):
             levels = []
             for cells, stride, sizes in zip(self.cells(shape), self.strides, self.sizes, strict=True):
                 axes = [(torch.arange(count) + 0.5) * stride for count in cells]
                 size, *center = torch.meshgrid(torch.tensor(sizes).float(), *axes, indexing="ij")
                 levels.append(torch.stack([*center, size]).flatten(1))
-            self._last = key, torch.cat(levels, dim=1).to(device)
-        return self._last[1]
+            self._latest[device] = tuple(shape), torch.cat(levels, dim=1).to(device)
+        return self._latest[device][1]
 
     def turn(self, values: torch.Tensor, shape: Sequence[int], symmetry: Symmetry) -> torch.Tensor:
         """Move ``(..., anchors)`` values as a patch of ``shape`` moves under the symmetry."""
@@ -87,48 +87,66 @@ class AnchorGrid:
         half = deltas[3:].clamp(-MAX_LOG_RATIO, MAX_LOG_RATIO).exp() * anchors[3] / 2
         return torch.cat([center - half, center + half]).T
 
-    def targets(self, boxes: torch.Tensor, labels: torch.Tensor, shape: Sequence[int], classes: int) -> AnchorTargets:
-        """Match a batch of boxes to the anchors.
+    def targets(
+        self, boxes: torch.Tensor, labels: torch.Tensor, shape: Sequence[int], classes: int, device: Any = None
+    ) -> AnchorTargets:
+        """Match a batch of boxes to the anchors. Few anchors touch a box, so this is done on the host, for those only.
 
         Args:
-            boxes: ``(batch, M, 6)``, with M at least 1. One whose center is outside the patch is ignored.
+            boxes: ``(batch, M, 6)``. One whose center is outside the patch is ignored.
             labels: ``(batch, M)``: a class, ``IGNORED`` for a region that is neither lesion nor background, or
                 ``PADDING`` for no box.
+            device: of the result. By default that of the boxes.
         """
-        boxes, anchors = boxes.float(), self.anchors(shape, boxes.device)
-        centers, sizes = centers_and_sizes(boxes)
-        inside = ((centers >= 0) & (centers <= boxes.new_tensor(shape))).all(-1)
-        is_lesion = (labels >= 0) & inside
-        shared = self._intersections(boxes * (labels != PADDING)[..., None], shape)
-        volumes = anchors[3] ** 3
-        iou = shared / (sizes.prod(-1, keepdim=True) + volumes - shared)
+        anchors, device = self.anchors(shape, torch.device("cpu")).numpy(), device or boxes.device
+        patch, slot = np.nonzero(labels.cpu().numpy() != PADDING)
+        corners, label = boxes.float().cpu().numpy()[patch, slot], labels.cpu().numpy()[patch, slot]
+        centers, sizes = centers_and_sizes(corners)
+        is_lesion = (label >= 0) & ((centers >= 0) & (centers <= shape)).all(-1)
 
+        box, anchor, shared = self._intersections(corners, shape)
+        volumes = anchors[3, anchor] ** 3
+        iou, best = shared / (sizes.prod(-1)[box] + volumes - shared), np.zeros(len(corners), np.float32)
+        np.maximum.at(best, box, iou)
         # Without the margin, rounding would break ties between equal anchors, and differently after a symmetry.
-        needed = (iou.amax(-1, keepdim=True) * 0.999).clamp(1e-9, self.positive_iou)
-        needed = needed.masked_fill(~is_lesion[..., None], 2)
-        best, match = torch.where(iou >= needed, iou, 0).max(1)
-        positive = best > 0
-        covered = (shared * ~is_lesion[..., None]).amax(1) > volumes / 2
-        ignored = ((iou.amax(1) > self.negative_iou) | covered) & ~positive
+        positive = iou >= np.where(is_lesion, (best * 0.999).clip(1e-9, self.positive_iou), 2)[box]
+        ignored = (iou > self.negative_iou) | (~is_lesion[box] & (shared > volumes / 2))
+        # An anchor that is positive for several lesions goes to the one that it fits best.
+        pairs = np.flatnonzero(positive)[np.argsort(-iou[positive], kind="stable")]
+        pairs = pairs[np.unique(patch[box[pairs]] * anchors.shape[1] + anchor[pairs], return_index=True)[1]]
+        lesion, own = box[pairs], anchors[:, anchor[pairs]].T
+        wanted = np.c_[(centers[lesion] - own[:, :3]) / own[:, 3:], np.log(sizes[lesion].clip(1e-3) / own[:, 3:])]
+        rows = np.c_[np.eye(classes)[label[lesion]], 1 / np.bincount(lesion)[lesion], wanted]
 
-        is_class = labels.gather(1, match)[:, None] == torch.arange(classes, device=boxes.device)[:, None]
-        scores = (is_class & positive[:, None]).float().masked_fill(ignored[:, None], IGNORED)
-        counts = torch.zeros_like(labels, dtype=torch.float).scatter_add(1, match, positive.float())
-        share = positive / counts.gather(1, match).clamp(min=1)
-        wanted = torch.cat([centers, sizes.clamp(min=1e-3).log()], -1).mT.gather(2, match[:, None].expand(-1, 6, -1))
-        wanted[:, :3].sub_(anchors[:3]).div_(anchors[3])
-        wanted[:, 3:].sub_(anchors[3].log())
-        return AnchorTargets(scores, share[:, None], wanted)
+        def sent(values: np.ndarray) -> torch.Tensor:
+            return torch.from_numpy(values).to(device, non_blocking=True)
 
-    def _intersections(self, boxes: torch.Tensor, shape: Sequence[int]) -> torch.Tensor:
-        """``(batch, M, anchors)`` shared volumes. On a grid they are the outer product of three overlaps."""
-        levels = []
-        for cells, stride, sizes in zip(self.cells(shape), self.strides, self.sizes, strict=True):
-            half, overlaps = boxes.new_tensor(sizes)[:, None] / 2, []
-            for axis, count in enumerate(cells):
-                center = (torch.arange(count, device=boxes.device) + 0.5) * stride
-                low, high = boxes[..., axis, None, None], boxes[..., axis + 3, None, None]
-                overlaps.append((torch.minimum(high, center + half) - torch.maximum(low, center - half)).clamp(min=0))
-            x, y, z = overlaps
-            levels.append((x[..., :, None, None] * y[..., None, :, None] * z[..., None, None, :]).flatten(2))
-        return torch.cat(levels, dim=-1)
+        # NumPy's zeros cost nothing until they are written.
+        layout = len(boxes), classes + 7, anchors.shape[1]
+        maps = sent(np.zeros(layout, np.float32)) if str(device) == "cpu" else torch.zeros(layout, device=device)
+        maps[sent(patch[box[ignored]]), :classes, sent(anchor[ignored])] = IGNORED
+        maps[sent(patch[lesion]), :, sent(anchor[pairs])] = sent(rows.astype(np.float32))
+        return AnchorTargets(maps[:, :classes], maps[:, classes : classes + 1], maps[:, classes + 1 :])
+
+    def _intersections(self, boxes: np.ndarray, shape: Sequence[int]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Each box and anchor that touch, and their shared volume. The pairs grow one axis at a time."""
+        stride, size = np.array(
+            [(s, size) for s, sizes in zip(self.strides, self.sizes, strict=True) for size in sizes]
+        ).T
+        cells = (np.array(shape) / stride[:, None]).astype(int)
+        box, kind = np.indices((len(boxes), len(size))).reshape(2, -1)
+        half, step = size[kind, None, None] / 2, stride[kind, None, None]
+        centers = (np.arange(cells.max()) + 0.5) * step
+        overlaps = np.minimum(boxes[box, 3:, None], centers + half) - np.maximum(boxes[box, :3, None], centers - half)
+        touching, overlaps = (overlaps > 0) & (centers < np.array(shape)[:, None]), overlaps.astype(np.float32)
+        row, position, shared = np.arange(len(box)), np.zeros(len(box), int), np.ones(len(box), np.float32)
+        for axis in range(3):
+            counts = touching[:, axis].sum(1)[row]
+            cell = np.arange(counts.sum()) + np.repeat(
+                touching[:, axis].argmax(1)[row] + counts - counts.cumsum(), counts
+            )
+            position = np.repeat(position * cells[kind[row], axis], counts) + cell
+            row = np.repeat(row, counts)
+            shared = np.repeat(shared, counts) * overlaps[row, axis, cell]
+        starts = cells.prod(1).cumsum() - cells.prod(1)
+        return box[row], starts[kind][row] + position, shared

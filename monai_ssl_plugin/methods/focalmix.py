@@ -82,21 +82,20 @@ class FocalMixStep(PrepareBatch, Randomizable):
         self, batchdata: dict[str, Any], device: Any = None, non_blocking: bool = False, **kwargs: Any
     ) -> tuple[torch.Tensor, DetectionTargets]:
         images, boxes, labels = (
-            batchdata[key].to(device, non_blocking=non_blocking) for key in ("image", "box", "label")
+            batchdata["image"].to(device, non_blocking=non_blocking),
+            batchdata["box"],
+            batchdata["label"],
         )
         known = batchdata["annotated"]
 
         # 1. Labeled patches get their targets from their boxes.
-        scores, share, deltas = self.anchors.targets(boxes, labels, images.shape[2:], self.classes)
+        scores, share, deltas = self.anchors.targets(boxes, labels, images.shape[2:], self.classes, images.device)
         weights = (
             torch.where(share > 0, share * self.lesion_weight, 1) if self.lesion_weight else torch.ones_like(share)
         )
         if self.classes > 1:
             weights = weights * torch.where((share > 0) & (scores == 0), WRONG_CLASS_WEIGHT, 1)
-        objects = [
-            (box[label >= 0], label[label >= 0])
-            for box, label in zip(batchdata["box"], batchdata["label"], strict=True)
-        ]
+        objects = [(box[label >= 0], label[label >= 0]) for box, label in zip(boxes, labels, strict=True)]
         # 2. Unlabeled patches get theirs from a guess. Its anchors keep weight 1: with less, their rim erodes them.
         if known < len(images):
             scores[known:], objects[known:] = self.guess(images[known:])
