@@ -210,3 +210,11 @@ def test_splits_are_by_patient_seeded_and_free_of_row_order(tmp_path):
     assert sum(labeled for _, name, labeled in split(rows, labeled_fraction=0.25) if name == "train") == 6
     tested = [patient for fold in range(5) for patient, name, _ in split(rows, fold=fold) if name == "test"]
     assert len(tested) == len(set(tested)) == 35
+
+
+def test_a_class_in_two_spellings_is_refused(tmp_path):
+    generate_classification(tmp_path)
+    change("cases", 3, label="Fine")(tmp_path)
+    assert "spelled 'fine' (case 'generated_000') and 'Fine' (case 'generated_003')" in problems_of(
+        tmp_path, "classification"
+    )

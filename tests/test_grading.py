@@ -1,3 +1,4 @@
+import zlib
 from collections import Counter
 
 import numpy as np
@@ -28,8 +29,11 @@ def write_slide(path, side, mpp=0.5, seed=0):
     """Glass, with tissue in one corner only. Its stripes are 32 microns apart."""
     glass = np.full((256, 256, 3), 245, np.uint8)
     tissue = np.where(np.arange(256)[:, None, None] * mpp % 32 < 16, [200, 90, 170], [120 + seed, 40, 140]) + glass * 0
-    count = -(-side // 256)
-    tiles = (tissue.astype(np.uint8) if min(y, x) >= count * 0.7 else glass for y in range(count) for x in range(count))
+    count, glass, tissue = (
+        -(-side // 256),
+        *(zlib.compress(tile.astype(np.uint8).tobytes()) for tile in (glass, tissue)),
+    )
+    tiles = (tissue if min(y, x) >= count * 0.7 else glass for y in range(count) for x in range(count))
     resolution = {"resolution": (1e4 / mpp,) * 2, "resolutionunit": "CENTIMETER"} if mpp < 9 else {}
     tifffile.imwrite(
         path, tiles, shape=(side, side, 3), dtype=np.uint8, tile=(256, 256), compression="zlib", **resolution
@@ -84,6 +88,20 @@ def test_tiles_are_tissue_at_the_stated_scale(tmp_path, mpp):
     for tile in tiles:
         assert (tile[1] < 100).mean() > 0.45
     assert max(np.count_nonzero(np.diff(tile[0, :, -1] > 160)) for tile in tiles) in (7, 8)
+
+
+def test_a_slide_of_40_000_pixels_a_side(trained, tmp_path):
+    write_slide(tmp_path / "slide.tiff", 40_000)
+    write_rows(tmp_path / "cases.csv", [{"id": "huge", "pathology": "slide.tiff"}])
+    assert [row["modalities"] for row in predict(trained("mgiml"), tmp_path, tmp_path / "out")] == ["pathology"]
+
+
+@pytest.mark.parametrize("length", [0, 6, 100, 3000])
+def test_a_cut_slide_is_named(trained, tmp_path, length):
+    (tmp_path / "cut.tiff").write_bytes(write_slide(tmp_path / "slide.tiff", 2048).read_bytes()[:length])
+    write_rows(tmp_path / "cases.csv", [{"id": "x", "pathology": "cut.tiff"}])
+    with pytest.raises(InputError, match=r"case 'x': cut\.tiff is unreadable or cut short"):
+        predict(trained("mgiml"), tmp_path, tmp_path / "out")
 
 
 def test_a_slide_with_no_scale_is_refused(tmp_path):

@@ -320,3 +320,13 @@ def test_tables_as_people_save_them(tmp_path, form):
     assert np.c_[cases["007"].lesions.centers, cases["007"].lesions.sizes].tolist() == [
         [-110.125, 70.5, -290, 6.25, 6.25, 6.25]
     ]
+
+
+def test_a_one_hot_table_with_a_note_column_and_a_bad_cell(tmp_path):
+    for k in range(4):
+        picture(tmp_path / f"{k}.png", k)
+    table = "image;MEL;NV;note\n0;1,0;0;seen twice\n1;0.0E+00;1.0E+00;\n2;0;1;\n3;%s;0;\n"
+    (tmp_path / "truth.csv").write_text(table % "1")
+    assert class_counts(load(tmp_path, "classification")) == {"MEL": 2, "NV": 2}
+    (tmp_path / "truth.csv").write_text(table % "n/a")
+    assert "truth.csv line 5: MEL must be yes or no, or 1 or 0, got 'n/a'" in problems_of(tmp_path, "classification")

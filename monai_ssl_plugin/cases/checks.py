@@ -36,6 +36,15 @@ def repeated_ids(cases: list[Case]) -> list[str]:
     return [f"case '{name}': {count} cases have this id" for name, count in counts.items() if count > 1]
 
 
+def similar_classes(cases: list[Case]) -> list[str]:
+    """Classes that differ only in letter case are nearly always one class, typed twice."""
+    spellings: dict[str, dict[str, str]] = {}
+    for case in cases:
+        for name in case.classes:
+            spellings.setdefault(name.casefold(), {}).setdefault(name, f"'{name}' (case '{case.id}')")
+    return [f"one class is spelled {' and '.join(names.values())}" for names in spellings.values() if len(names) > 1]
+
+
 def describe(failures: dict[str, str]) -> list[str]:
     return [f"case '{name}': {cause}" for name, cause in failures.items()]
 

@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 
 from monai_ssl_plugin.cases.case import Case, Cohort, class_names
-from monai_ssl_plugin.cases.checks import describe, inspect_cases, repeated_ids
+from monai_ssl_plugin.cases.checks import describe, inspect_cases, repeated_ids, similar_classes
 from monai_ssl_plugin.cases.layouts import read_cases
 from monai_ssl_plugin.cases.layouts.source import Source
 from monai_ssl_plugin.cases.splits import assign_splits, hide_labels, split_problems, thin_pool, without_copies
@@ -23,7 +23,7 @@ def read_checked(source: Source, unlabeled_dir: Path | None = None) -> tuple[lis
             if not listed & {image.resolve() for image in case.images.values()}:
                 case.id, case.split = f"{POOL_PREFIX}{case.id}", None
                 cases.append(case)
-    problems = source.problems + repeated_ids(cases) + split_problems(cases)
+    problems = source.problems + repeated_ids(cases) + split_problems(cases) + similar_classes(cases)
     if source.job == "grading":
         problems += [f"case '{case.id}': grading needs exactly one label" for case in cases if len(case.labels) != 1]
     failures = inspect_cases(cases, source.job)

@@ -1,5 +1,6 @@
 """Whole slides: telling them from plain images, and reading tiles of tissue without loading the slide."""
 
+import struct
 from collections.abc import Iterator
 from contextlib import contextmanager
 from math import ceil
@@ -7,7 +8,8 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from PIL import Image, TiffImagePlugin
+import tifffile
+from PIL import Image
 
 from monai_ssl_plugin.errors import InputError, require_extra
 
@@ -29,9 +31,10 @@ def tiled_pixels(path: Path) -> int:
     if path.suffix.lower() not in (".tif", ".tiff"):
         return 0
     try:
-        with TiffImagePlugin.TiffImageFile(path) as image:
-            return image.width * image.height * (TiffImagePlugin.TILEWIDTH in image.tag_v2)
-    except (OSError, SyntaxError):
+        with tifffile.TiffFile(path) as file:
+            page = file.pages.first
+            return page.imagewidth * page.imagelength * page.is_tiled
+    except (OSError, ValueError, IndexError, struct.error):  # the reader of pictures will say why
         return 0
 
 

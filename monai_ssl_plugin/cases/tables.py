@@ -33,6 +33,11 @@ def column_key(name: str) -> str:
     return re.sub(r"[\s_]+", "", name).casefold()
 
 
+def as_flag(text: str) -> bool | None:
+    number = text.replace(",", ".")
+    return YES_OR_NO.get(f"{float(number):g}" if NUMBER.fullmatch(number) else text.casefold())
+
+
 @dataclass(slots=True)
 class Row:
     table: "Table"
@@ -49,10 +54,9 @@ class Row:
         return f"{self.table.path.name} line {self.line}"
 
     def flag(self, column: str) -> bool:
-        text = re.sub(r"(?<=\d)[.,]0*$", "", self[column].casefold())
-        if text not in YES_OR_NO:
+        if (value := as_flag(self[column])) is None:
             raise InputError(f"{self.place}: {column} must be yes or no, or 1 or 0, got '{self[column]}'")
-        return YES_OR_NO[text]
+        return value
 
     def number(self, column: str) -> float:
         text = self[column]

@@ -44,6 +44,8 @@ scout_megavoxels: null
 unlabeled_patches: null
 image_mixup: null
 object_mixup: null
+warmup: null
+scout_views: null
 
 # The baseline, which every method shares.
 weight_decay: 0.01
@@ -58,16 +60,17 @@ test_views: 4
 guess_views: 4
 temperature: 0.7
 soft_targets: true
-warmup: 0.4
 averaged_teacher: true
 guess_floor: 0.5
-scout_views: 1
-lesion_factor: 1.0
+lesion_factor: 1.4
 
 methods:
-  auto: {unlabeled_patches: pseudo_labels, image_mixup: false, object_mixup: false}
-  paper: {unlabeled_patches: candidates, image_mixup: true, object_mixup: true}
-  supervised: {unlabeled_share: 0, unlabeled_patches: random, image_mixup: false, object_mixup: false}
+  auto:
+    {unlabeled_patches: pseudo_labels, image_mixup: false, object_mixup: false, warmup: 0.3, scout_views: 4,
+     unlabeled_share: 0.75}
+  paper: {unlabeled_patches: candidates, image_mixup: true, object_mixup: true, warmup: 0.4, scout_views: 1}
+  supervised:
+    {unlabeled_patches: random, image_mixup: false, object_mixup: false, warmup: 0, scout_views: 4, unlabeled_share: 0}
 
 sizes:
   tiny:
@@ -75,7 +78,7 @@ sizes:
      anchors_per_cell: 2, widths: [8, 16, 32], blocks: [0, 1, 1], pyramid_width: 16, scout_rounds: 1, scout_megavoxels: 20}
   small:
     {epochs: 10, steps_per_epoch: 400, batch_size: 8, unlabeled_share: 0.5, learning_rate: 0.003, patch_size: 32,
-     anchors_per_cell: 2, widths: [16, 32, 64], blocks: [1, 1, 1], pyramid_width: 16, scout_rounds: 3, scout_megavoxels: 250}
+     anchors_per_cell: 2, widths: [16, 32, 64], blocks: [1, 1, 1], pyramid_width: 16, scout_rounds: 2, scout_megavoxels: 250}
   medium:
     {epochs: 40, steps_per_epoch: 500, batch_size: 16, unlabeled_share: 0.5, learning_rate: 0.002, patch_size: 64,
      anchors_per_cell: 2, widths: [32, 64, 96, 128], blocks: [1, 2, 3, 3], pyramid_width: 32, scout_rounds: 4,

@@ -2,16 +2,18 @@
 
 import re
 from collections.abc import Iterator
+from itertools import islice
 from pathlib import Path
 
 from monai_ssl_plugin.cases.case import Case
 from monai_ssl_plugin.cases.images import image_name
 from monai_ssl_plugin.cases.layouts.case_table import parse_labels
 from monai_ssl_plugin.cases.layouts.source import SPLIT_NAMES, Source, leave_out, plain_images
-from monai_ssl_plugin.cases.tables import SUFFIXES, NoHeaderError, Row, Table, column_key
+from monai_ssl_plugin.cases.tables import SUFFIXES, NoHeaderError, Row, Table, as_flag, column_key
 from monai_ssl_plugin.errors import InputError
 from monai_ssl_plugin.progress import log
 
+SAMPLE_ROWS = 50
 NAME_COLUMNS = ("image", "image_id", "image_name", "isic_id", "Image Index")
 PATIENT_COLUMNS = ("patient_id", "patient", "lesion_id")
 COLUMNS = "|".join(map(column_key, (*NAME_COLUMNS, *PATIENT_COLUMNS, "Finding Labels")))
@@ -69,14 +71,18 @@ def _first(table: Table, columns: tuple[str, ...]) -> str | None:
 
 
 def _classes(table: Table) -> list[str]:
-    """The columns of a one-hot table, known by its first row that has any."""
-    classes = [name for name in table.columns if name and not re.fullmatch(COLUMNS, column_key(name))]
-    cells = next((cells for row in table.rows if any(cells := [row[name] for name in classes])), [])
-    return (
-        classes
-        if len(cells) > 1 and all(re.fullmatch(r"[01]([.,]0*)?|true|false", c.casefold()) for c in cells)
-        else []
-    )
+    """The columns of a one-hot table: those with mostly 0 and 1, if most columns are such."""
+
+    def is_class(name: str) -> bool:
+        flags = [
+            as_flag(row[name]) is not None for row in islice((row for row in table.rows if row[name]), SAMPLE_ROWS)
+        ]
+        return sum(flags) > len(flags) * 0.6
+
+    # ISIC's test tables have columns such as score_weight.
+    others = [name for name in table.columns if name and not re.fullmatch(f"{COLUMNS}|.*weight", column_key(name))]
+    classes = list(filter(is_class, others))
+    return classes if len(classes) > max(1, len(others) / 2) else []
 
 
 def _add_labels(case: Case, row: Row, classes: list[str]) -> None:
