@@ -12,7 +12,7 @@ from monai.data.box_utils import non_max_suppression
 from benchmarks import scans
 from benchmarks.stock_detection import retina_net, small_network, zoo_patches
 from benchmarks.timing import Contest, Setting
-from monai_ssl_plugin.data import CaseDataset, PatchDataset, collate_patches
+from monai_ssl_plugin.data import CaseDataset, LesionPatches, collate_patches
 from monai_ssl_plugin.geometry import nms
 from monai_ssl_plugin.inferers import TiledDetector
 from monai_ssl_plugin.inferers.precision import place
@@ -26,7 +26,7 @@ def patches(setting: Setting, resampled: float = ZOO_RESAMPLED) -> Contest:
     """24 patches of equal volume: 192x192x80 against 144^3, or 32^3 on both sides."""
     scan = scans.Scan.write(setting.folder / "scan.nii", (512, 512, 260))
     plan = scans.plan(144 if setting.large else 32)
-    ours = PatchDataset(CaseDataset([scan.case], plan, setting.folder), plan, 6, 4, zoom=1.4, resampled=resampled)
+    ours = LesionPatches(CaseDataset([scan.case], plan, setting.folder), plan, 6, 4, zoom=1.4, resampled=resampled)
     ours.scans.fill_cache()
     stock, augment = zoo_patches([scan], (192, 192, 80) if setting.large else (32, 32, 32), 4), RandBatchIntensity()
 

@@ -61,7 +61,7 @@ def detection_epoch(setting: Setting) -> Contest:
     """20 steps of eight patches, of 64^3 from 512x512x260 scans or of 32^3 from 128^3 scans."""
     scan = scans.Scan.write(setting.folder / "scan.nii", (512, 512, 260) if setting.large else (128, 128, 128))
     plan, device = scans.plan(64 if setting.large else 32), setting.device
-    patches = ssl.PatchDataset(ssl.CaseDataset([scan.case], plan, setting.folder), plan, STEPS, 8)
+    patches = ssl.LesionPatches(ssl.CaseDataset([scan.case], plan, setting.folder), plan, STEPS, 8)
     patches.scans.fill_cache()
     network = place(small_network(), device)
     step = ssl.FocalMixStep(plan.anchor_grid(), 1, network, image_mixup=False, object_mixup=False)

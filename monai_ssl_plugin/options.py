@@ -177,8 +177,6 @@ class ClassificationOptions(SemiSupervisedOptions, ImageOptions):
     ramp: Share
     temporal_start: Share
     weak_teacher_view: bool
-    temperature: NonNegativeFloat
-    align: bool
     vit_rate: PositiveFloat
     vit_frozen: Share
 
@@ -199,3 +197,9 @@ class GradingOptions(ImageOptions):
     cmb_weight: NonNegativeFloat
     fmc_weight: NonNegativeFloat
     rotation_interval: PositiveInt
+
+    @model_validator(mode="after")
+    def _second_derivatives(self) -> Self:
+        if self.compile and self.rg_direction:
+            raise ValueError("rg_direction needs second derivatives, which torch.compile lacks. Turn one of them off")
+        return self

@@ -123,7 +123,7 @@ def test_weights_from_a_local_file(tmp_path):
 def test_a_pool_that_hurts_leaves_the_supervised_model(tmp_path):
     keys = {"pseudo_label_weight": 1e4, "confidence": 0, "warmup": 0.5, "ramp": 0, "ema_decay": 0}
     ruined = {"train#weak_augment": "$lambda images: images.roll(1, 0)", "learning_rate": 0.02}
-    run = train("stsc", tmp_path, align=False, steps_per_epoch=25, **keys, **ruined)
+    run = train("stsc", tmp_path, steps_per_epoch=25, **keys, **ruined)
     assert read_json(run / "eval/training.json")["chosen_epoch"] <= 2
     assert "did not help on val, so the supervised model" in (run / "docs/README.md").read_text()
 
@@ -135,3 +135,12 @@ def test_size_paper_takes_steps(data, tmp_path):
     network = read_json(run / "configs/inference.json")["network_def"]
     assert (network["backbone"], network["shape"]) == ("densenet121.ra_in1k", [224, 224])
     assert history(run)[0]["spatial"] > 0
+
+
+def test_a_compiled_network_gives_the_same_features(tmp_path):
+    compiled = {"compile": True, "train#trainer#compile_kwargs": {"backend": "eager"}}
+    rows = [
+        history(train("stsc", tmp_path / str(k), method="src", **BRIEF, **keys))[-1]
+        for k, keys in enumerate([{}, compiled])
+    ]
+    assert rows[0]["spatial"] == pytest.approx(rows[1]["spatial"], rel=1e-3)

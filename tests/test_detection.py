@@ -22,7 +22,7 @@ from helpers import (
     write_rows,
 )
 
-from monai_ssl_plugin import CaseDataset, PatchDataset
+from monai_ssl_plugin import CaseDataset, LesionPatches
 from monai_ssl_plugin.data.detection_plan import plan_detection
 from monai_ssl_plugin.errors import InputError
 from monai_ssl_plugin.geometry.boxes import centers_and_sizes
@@ -70,7 +70,7 @@ def test_an_unlabeled_case_s_rows_are_never_read(tmp_path):
 def test_lesions_land_anywhere_in_their_patches_and_boxes_follow(tmp_path):
     cases = list(load(ball_cohort(tmp_path, 2), "detection").values())
     plan, centers = plan_detection(cases, 24, 3, 2), []
-    for patch in PatchDataset(CaseDataset(cases, plan, tmp_path / "cache"), plan, 150, 4):
+    for patch in LesionPatches(CaseDataset(cases, plan, tmp_path / "cache"), plan, 150, 4):
         for center in centers_and_sizes(patch["box"])[0]:
             if ((center > 0) & (center < 24)).all():
                 assert patch["image"][(0, *center.long())] > 0.6

@@ -39,14 +39,7 @@ def test_prediction_consistency_by_hand():
 def test_pseudo_labels_by_hand():
     student, teacher = torch.tensor([[0.6, 0.4]] * 2).log(), torch.tensor([[0.05, 0.95], [0.7, 0.3]]).log()
     assert PseudoLabelLoss(0.9)(student, teacher).item() == pytest.approx(-math.log(0.4) / 2)
-    soft = -(0.05 * math.log(0.6) + 0.95 * math.log(0.4)) / 2
-    assert PseudoLabelLoss(0.9, temperature=1)(student, teacher).item() == pytest.approx(soft)
-
-
-def test_alignment_undoes_a_teacher_s_lean():
-    loss = PseudoLabelLoss(0, temperature=1, prior=torch.tensor([0.5, 0.5]))
-    student, teacher = torch.tensor([[0.6, 0.4]]).log(), torch.tensor([[0.9, 0.1]]).log()
-    assert [loss(student, teacher) for _ in range(300)][-1].item() == pytest.approx(-math.log(0.24) / 2, abs=1e-4)
+    assert PseudoLabelLoss()(torch.zeros(1, 1, 2), torch.tensor([[[-9.0, 0]]])).item() == pytest.approx(math.log(2) / 2)
 
 
 def test_relation_consistency_equals_a_naive_loop():

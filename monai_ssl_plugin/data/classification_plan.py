@@ -116,9 +116,3 @@ def class_weights(truth: np.ndarray, multi_label: bool, power: float) -> torch.T
         return torch.tensor(((len(truth) - counts).clip(min=1) / counts) ** power).float()
     weights = counts**-power
     return torch.tensor(weights / (truth @ weights).mean()).float()
-
-
-def weighted_prior(weights: torch.Tensor, truth: np.ndarray) -> torch.Tensor:
-    """The mean answer of a network that was trained with these class weights on these labels."""
-    shares = weights * torch.from_numpy(truth.sum(0).clip(min=1))
-    return shares / shares.sum()

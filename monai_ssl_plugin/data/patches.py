@@ -37,7 +37,7 @@ class Stream:
         return self.scans[rng.integers(len(self.scans))], None
 
 
-class PatchDataset(torch.utils.data.Dataset):
+class LesionPatches(torch.utils.data.Dataset):
     """An epoch of patches, in batch order. A patch depends only on the seed, rank, step and the streams.
 
     Args:

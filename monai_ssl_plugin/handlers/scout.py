@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from ignite.engine import Engine, Events
 
-from monai_ssl_plugin.data.patches import PatchDataset, Stream, spots
+from monai_ssl_plugin.data.patches import LesionPatches, Stream, spots
 from monai_ssl_plugin.geometry.anchors import IGNORED
 from monai_ssl_plugin.geometry.boxes import centers_and_sizes
 from monai_ssl_plugin.inferers.evaluator import CaseEvaluator
@@ -35,7 +35,7 @@ class Scout:
 
     def __init__(
         self,
-        patches: PatchDataset,
+        patches: LesionPatches,
         evaluator: CaseEvaluator,
         hard_negatives: bool = True,
         unlabeled: str = "candidates",

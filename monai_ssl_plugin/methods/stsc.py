@@ -66,6 +66,7 @@ class STSCLoss(nn.Module):
 
     Args:
         ramps: the weight of each of ``consistency``, ``spatial``, ``temporal`` and ``pseudo_label``.
+        confidence: the probability that a pseudo-label needs.
     """
 
     class_weights: torch.Tensor
@@ -74,8 +75,8 @@ class STSCLoss(nn.Module):
         self,
         ramps: Mapping[str, WeightRamp],
         class_weights: torch.Tensor,
-        pseudo_label: PseudoLabelLoss,
         multi_label: bool = False,
+        confidence: float = 0.8,
     ) -> None:
         super().__init__()
         self.ramps, self.multi_label = ramps, multi_label
@@ -83,7 +84,7 @@ class STSCLoss(nn.Module):
         self.consistency = PredictionConsistencyLoss(class_weights / class_weights.mean(), multi_label)
         self.spatial = RelationConsistencyLoss()
         self.temporal = TemporalConsistencyLoss()
-        self.pseudo_label = pseudo_label
+        self.pseudo_label = PseudoLabelLoss(confidence, multi_label)
         self.figures: dict[str, torch.Tensor] = {}
 
     def forward(self, output: tuple[torch.Tensor, torch.Tensor], targets: ClassTargets) -> torch.Tensor:

@@ -121,7 +121,7 @@ loss:
 train:
   scans: $@experiment.task.dataset(@experiment.cases.labeled() + @experiment.unlabeled)
   dataset:
-    _target_: monai_ssl_plugin.data.PatchDataset
+    _target_: monai_ssl_plugin.data.LesionPatches
     scans: "@train#scans"
     plan: "@plan"
     steps_per_epoch: $@options.steps_per_epoch

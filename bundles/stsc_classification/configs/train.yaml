@@ -53,9 +53,7 @@ vit_rate: 0.04
 vit_frozen: 0.5
 ramp: 0.3
 temporal_start: 0.5
-confidence: 0
-temperature: 0.5
-align: true
+confidence: 0.8
 
 methods:
   auto:
@@ -73,7 +71,7 @@ sizes:
      backbone_3d: resnet10, width_3d: 0.125, volume_size: 16,
      class_weight_power: 0.5, consistency_weight: 1, spatial_weight: 1, temporal_weight: 1}
   small:
-    {epochs: 4, steps_per_epoch: 75, batch_size: 24, unlabeled_share: 0.5, learning_rate: 0.001, pretrained: true,
+    {epochs: 4, steps_per_epoch: 75, batch_size: 36, unlabeled_share: 0.33, learning_rate: 0.001, pretrained: true,
      backbone: vit_small_patch14_dinov2.lvd142m, image_size: 98, dropout: 0,
      test_views: 2, backbone_3d: resnet10, width_3d: 0.25, volume_size: 32,
      class_weight_power: 0.5, consistency_weight: 1, spatial_weight: 1, temporal_weight: 1}
@@ -133,18 +131,12 @@ class_weights:
   truth: $@plan.truth(@experiment.cases.labeled())
   multi_label: $@plan.multi_label
   power: $@options.class_weight_power
-prior: $monai_ssl_plugin.data.weighted_prior(@class_weights, @plan.truth(@experiment.cases.labeled()))
 loss:
   _target_: monai_ssl_plugin.methods.STSCLoss
   ramps: "@ramps"
   class_weights: $@class_weights.to(@options.device)
   multi_label: $@plan.multi_label
-  pseudo_label:
-    _target_: monai_ssl_plugin.losses.PseudoLabelLoss
-    threshold: $@options.confidence
-    multi_label: $@plan.multi_label
-    temperature: $@options.temperature
-    prior: $@prior.to(@options.device) if @options.align else None
+  confidence: $@options.confidence
 
 train:
   images: $@experiment.task.dataset(@experiment.cases.labeled() + @experiment.unlabeled)
