@@ -18,31 +18,34 @@ from monai_ssl_plugin.inferers import TiledDetector
 from monai_ssl_plugin.inferers.precision import place
 from monai_ssl_plugin.transforms import CubeSymmetry, RandBatchIntensity
 
-# The zoo's pipeline zooms a fifth of its patches, and rotates a fifth.
-ZOO_RESAMPLED = 1 - 0.8**2
+# The zoo's pipeline zooms a fifth of its patches and rotates a fifth. It blurs a tenth, and adds noise to a tenth.
+ZOO_RESAMPLED, ZOO_DEGRADED = 1 - 0.8**2, 0.1
 
 
-def patches(setting: Setting, resampled: float = ZOO_RESAMPLED) -> Contest:
+def patches(setting: Setting, resampled: float = ZOO_RESAMPLED, degraded: float = ZOO_DEGRADED) -> Contest:
     """24 patches of equal volume: 192x192x80 against 144^3, or 32^3 on both sides."""
     scan = scans.Scan.write(setting.folder / "scan.nii", (512, 512, 260))
     plan = scans.plan(144 if setting.large else 32)
     ours = LesionPatches(CaseDataset([scan.case], plan, setting.folder), plan, 6, 4, zoom=1.4, resampled=resampled)
     ours.scans.fill_cache()
-    stock, augment = zoo_patches([scan], (192, 192, 80) if setting.large else (32, 32, 32), 4), RandBatchIntensity()
+    stock, augment = (
+        zoo_patches([scan], (192, 192, 80) if setting.large else (32, 32, 32), 4),
+        RandBatchIntensity(prob=degraded),
+    )
 
     def our_means() -> list[float]:
         batches = (collate_patches([ours[4 * step + k] for k in range(4)])["image"] for step in range(6))
-        return [float(augment(batch.to(setting.device))[..., ::4].median()) for batch in batches]
+        return [float(augment(batch.to(setting.device))[..., ::4, ::4, ::4].median()) for batch in batches]
 
     def stock_means() -> list[float]:
         batches = (torch.stack([item["image"] for item in stock[0]]) for _ in range(6))
-        return [float(batch.to(setting.device)[..., ::4].median()) for batch in batches]
+        return [float(batch.to(setting.device)[..., ::4, ::4, ::4].median()) for batch in batches]
 
     return Contest(our_means, stock_means, lambda a, b: np.testing.assert_allclose(np.mean(a), np.mean(b), atol=0.12))
 
 
 def patches_at_our_rates(setting: Setting) -> Contest:
-    return patches(setting, 0.7)
+    return patches(setting, 0.7, 1.0)
 
 
 def read_and_resample(setting: Setting, name: str = "scan.nii.gz") -> Contest:

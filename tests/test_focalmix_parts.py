@@ -13,6 +13,7 @@ from monai_ssl_plugin import (
     ObjectMixUp,
     ObjectMixUpd,
     PyramidDetector,
+    RandBatchIntensity,
     SoftFocalLoss,
     TiledDetector,
     nms,
@@ -137,3 +138,13 @@ def test_cropping_and_resampling_agree_under_symmetries(size):
 def test_a_batch_with_no_box_is_all_background():
     targets = ANCHORS.targets(torch.empty(2, 0, 6), torch.empty(2, 0, dtype=torch.long), (8, 8, 8), 1)
     assert targets.scores.shape == (2, 1, 72) and not targets.scores.any() and not targets.share.any()
+
+
+@pytest.mark.parametrize(("prob", "low", "high"), [(1, 200, 200), (0.25, 30, 70)])
+def test_blur_keeps_the_sum_and_follows_prob(prob, low, high):
+    images = torch.rand(200, 2, 6, 6, 6)
+    blurred = RandBatchIntensity(contrast=0, brightness=0, noise=0, prob=prob)(images)
+    torch.testing.assert_close(blurred.sum((2, 3, 4)), images.sum((2, 3, 4)))
+    assert (blurred.var((1, 2, 3, 4)) <= images.var((1, 2, 3, 4))).all()
+    noisy = RandBatchIntensity(blur=0, contrast=0, brightness=0, prob=prob)(images)
+    assert low <= (noisy != images).flatten(1).any(1).sum() <= high

@@ -98,3 +98,10 @@ def test_random_symmetries_are_uniform():
 def test_an_index_outside_the_group_is_refused():
     with pytest.raises(ValueError, match=r"0\.\.7 in 2D, got 8"):
         CubeSymmetry(8)(torch.zeros(1, 2, 2))
+
+
+@pytest.mark.parametrize("index", range(24, 48, 5))
+def test_a_large_volume_turns_as_numpy_turns_it(index):
+    image, symmetry = torch.rand(1, 97, 98, 99), symmetries(3)[index]
+    expected = np.flip(image[0].numpy().transpose(symmetry.order), np.flatnonzero(symmetry.flips))
+    assert np.array_equal(CubeSymmetry(index)(image)[0], expected)

@@ -3,12 +3,14 @@
 from dataclasses import dataclass
 from functools import cache
 from itertools import permutations, product
+from math import prod
 
 import numpy as np
 import torch
 
 # torch can't flip these, but it can flip their bits under another name.
 SAME_BITS = {torch.uint16: torch.int16, torch.uint32: torch.int32, torch.uint64: torch.int64}
+CACHED_VOXELS = 96**3
 
 
 @dataclass(frozen=True)
@@ -32,6 +34,9 @@ class Symmetry:
             return self.image(image.view(SAME_BITS[image.dtype])).view(image.dtype)
         lead = image.ndim - len(self.order)
         turned = image.permute(*range(lead), *(lead + axis for axis in self.order))
+        if image.is_cpu and self.order[2:] == (0,) and prod(image.shape[lead:]) > CACHED_VOXELS:
+            # Moving the first axis to the end reads memory in long jumps. Two short moves are twice as fast.
+            turned = turned.mT.contiguous().mT
         return turned.flip([lead + k for k, flip in enumerate(self.flips) if flip]).contiguous()
 
     def boxes(self, boxes: torch.Tensor, shape: tuple[int, ...]) -> torch.Tensor:
