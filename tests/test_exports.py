@@ -80,3 +80,9 @@ def test_an_exported_task_has_the_labels_and_the_pseudo_labels(ball_run, pool, t
     assert all("unlabeled_b" in split["train"] for split in splits)
     with pytest.raises(InputError, match="exists already"):
         predict(ball_run, data, tmp_path / "out", **keys)
+
+
+def test_predictions_written_below_the_scans_are_not_taken_as_labels(ball_run, pool):
+    predict(ball_run, pool, pool / "predictions")
+    with pytest.raises(InputError, match="is in no other layout"):
+        load(pool, "detection")

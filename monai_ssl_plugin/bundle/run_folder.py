@@ -2,11 +2,14 @@
 
 import json
 import logging
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 from filelock import FileLock, Timeout
 
+from monai_ssl_plugin.cases.case import Case
+from monai_ssl_plugin.data.cache import content_key
 from monai_ssl_plugin.errors import InputError
 from monai_ssl_plugin.files import write_json
 from monai_ssl_plugin.progress import log
@@ -32,6 +35,23 @@ def check_format(version: int, folder: Path) -> None:
 
 def stored_setting(folder: Path, key: str) -> Any:
     return _record(folder).get("settings", {}).get(key)
+
+
+def fingerprint(cohort: Sequence[Case]) -> dict[str, str]:
+    """Hashes that tell which part of a data set has changed, and name no case."""
+
+    def labels(case: Case) -> list:
+        marks = [
+            [m.centers.round(2).tolist(), m.sizes.round(2).tolist(), list(m.labels)]
+            for m in (case.lesions, case.excluded)
+        ]
+        return [case.labeled, case.labels, marks]
+
+    return {
+        "images": content_key([case.digests for case in cohort]),
+        "labels": content_key([labels(case) for case in cohort]),
+        "splits": content_key([case.split for case in cohort]),
+    }
 
 
 class RunFolder:

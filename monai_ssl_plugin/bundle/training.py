@@ -13,13 +13,12 @@ from monai_ssl_plugin.bundle.calling_config import calling_parser, frozen_compon
 from monai_ssl_plugin.bundle.evaluation import Evaluation, record_splits
 from monai_ssl_plugin.bundle.publish import publish
 from monai_ssl_plugin.bundle.read_options import read_options
-from monai_ssl_plugin.bundle.run_folder import GENERATED_DATA, RunFolder
+from monai_ssl_plugin.bundle.run_folder import GENERATED_DATA, RunFolder, fingerprint
 from monai_ssl_plugin.bundle.trained import start_from
-from monai_ssl_plugin.cases.case import Case, Cohort, Job, untrained_classes
+from monai_ssl_plugin.cases.case import Cohort, Job, untrained_classes
 from monai_ssl_plugin.cases.cohort import read_checked, split_cohort
 from monai_ssl_plugin.cases.generated import GENERATORS
 from monai_ssl_plugin.cases.layouts.source import Source
-from monai_ssl_plugin.data.cache import content_key
 from monai_ssl_plugin.errors import refuse, require_extra
 from monai_ssl_plugin.handlers.checkpoints import BestModel
 from monai_ssl_plugin.handlers.history import History
@@ -90,9 +89,9 @@ class TrainingRun:
         self._folder = self._folder or RunFolder(options.output_dir)
         settings = options.model_dump(mode="json", exclude=options.MAY_CHANGE) | {"job": task_type.job}
         settings["network"] = _target(self.parser["network_def"])
-        fingerprint = _fingerprint(cohort)
-        plan = self._folder.stored_plan(settings, fingerprint) or task_type.make_plan(cohort, options).model_dump()
-        self._folder.begin(settings, fingerprint, plan)
+        hashes = fingerprint(cohort)
+        plan = self._folder.stored_plan(settings, hashes) or task_type.make_plan(cohort, options).model_dump()
+        self._folder.begin(settings, hashes, plan)
         record_splits(options.output_dir, cohort)
         return cohort, plan
 
@@ -183,20 +182,3 @@ def _attach_tensorboard(trainer: Engine, folder: Path) -> None:
 
 def _target(config: Any) -> str:
     return str(config.get("_target_") if isinstance(config, dict) else config)
-
-
-def _fingerprint(cohort: Sequence[Case]) -> dict[str, str]:
-    """Hashes that tell which part of a data set has changed, and name no case."""
-
-    def labels(case: Case) -> list:
-        marks = [
-            [m.centers.round(2).tolist(), m.sizes.round(2).tolist(), list(m.labels)]
-            for m in (case.lesions, case.excluded)
-        ]
-        return [case.labeled, case.labels, marks]
-
-    return {
-        "images": content_key([case.digests for case in cohort]),
-        "labels": content_key([labels(case) for case in cohort]),
-        "splits": content_key([case.split for case in cohort]),
-    }

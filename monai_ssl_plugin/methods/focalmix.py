@@ -81,20 +81,12 @@ class FocalMixStep(PrepareBatch, Randomizable):
     def __call__(  # type: ignore[override]
         self, batchdata: dict[str, Any], device: Any = None, non_blocking: bool = False, **kwargs: Any
     ) -> tuple[torch.Tensor, DetectionTargets]:
-        images, boxes, labels = (
-            batchdata["image"].to(device, non_blocking=non_blocking),
-            batchdata["box"],
-            batchdata["label"],
-        )
-        known = batchdata["annotated"]
+        images = batchdata["image"].to(device, non_blocking=non_blocking)
+        boxes, labels, known = batchdata["box"], batchdata["label"], batchdata["annotated"]
 
         # 1. Labeled patches get their targets from their boxes.
         scores, share, deltas = self.anchors.targets(boxes, labels, images.shape[2:], self.classes, images.device)
-        weights = (
-            torch.where(share > 0, share * self.lesion_weight, 1) if self.lesion_weight else torch.ones_like(share)
-        )
-        if self.classes > 1:
-            weights = weights * torch.where((share > 0) & (scores == 0), WRONG_CLASS_WEIGHT, 1)
+        weights = self._weights(scores, share)
         objects = [(box[label >= 0], label[label >= 0]) for box, label in zip(boxes, labels, strict=True)]
         # 2. Unlabeled patches get theirs from a guess. Its anchors keep weight 1: with less, their rim erodes them.
         if known < len(images):
@@ -106,6 +98,13 @@ class FocalMixStep(PrepareBatch, Randomizable):
         if self.object_mixup:
             images = self.object_mixup(images, *zip(*objects, strict=True))
         return self.augment(images), DetectionTargets(scores, weights, deltas, share)
+
+    def _weights(self, scores: torch.Tensor, share: torch.Tensor) -> torch.Tensor:
+        """A large lesion has many more anchors than a small one, and would drown it."""
+        weights = torch.where(share > 0, share * self.lesion_weight if self.lesion_weight else 1.0, 1.0)
+        if self.classes > 1:
+            weights = weights * torch.where((share > 0) & (scores == 0), WRONG_CLASS_WEIGHT, 1)
+        return weights
 
     @torch.no_grad()
     def guess(self, images: torch.Tensor) -> tuple[torch.Tensor, list[tuple[torch.Tensor, torch.Tensor]]]:
@@ -124,13 +123,10 @@ class FocalMixStep(PrepareBatch, Randomizable):
         """Object-level MixUp cuts by whole voxels, so the best anchors go to the host, in one transfer."""
         anchors, (scores, classes) = self.anchors.anchors(shape, output.device), output[:, :-6].max(1)
         scores, best = scores.topk(min(MAX_GUESSED_ANCHORS, scores.shape[1]))
-        rows = [
-            torch.cat(
-                [self.anchors.decode(output[k, -6:, top], anchors[:, top]), scores[k, :, None], classes[k, top, None]],
-                1,
-            )
-            for k, top in enumerate(best)
-        ]
+        rows = []
+        for patch, top in enumerate(best):
+            boxes = self.anchors.decode(output[patch, -6:, top], anchors[:, top])
+            rows.append(torch.column_stack([boxes, scores[patch], classes[patch, top]]))
         confident = (found[found[:, 6] >= self.confidence] for found in torch.stack(rows).cpu())
         peaks = (found[nms(found[:, :6], found[:, 6], NMS_IOU)] for found in confident)
         return [(found[:, :6], found[:, 7]) for found in peaks]

@@ -79,7 +79,7 @@ def class_metrics(
             result |= {f"{name}_interval": _plain(bounds[:, row, k]) for k, name in enumerate(names)}
         return result
 
-    metrics = figures(-1, (*NAMES, "kappa") if ordered else NAMES) | {"cases": len(truth)}
+    metrics: dict[str, Any] = figures(-1, (*NAMES, "kappa") if ordered else NAMES) | {"cases": len(truth)}
     metrics["per_class"] = {
         name: figures(k, NAMES) | {"cases": int(truth[:, k].sum())} for k, name in enumerate(classes)
     }

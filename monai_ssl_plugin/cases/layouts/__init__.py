@@ -17,7 +17,7 @@ from monai_ssl_plugin.cases.tables import Table, find_table
 from monai_ssl_plugin.errors import InputError
 
 READERS = {
-    "detection": (nndetection.read, datalist.read, annotated_scans.read, slicer.read, masked_scans.read),
+    "detection": (nndetection.read, datalist.read, annotated_scans.read, masked_scans.read, slicer.read),
     "classification": (medmnist.read, label_tables.read, class_folders.read),
     "grading": (),
 }

@@ -8,6 +8,7 @@ from monai_ssl_plugin.cases.dicom import series_identity
 from monai_ssl_plugin.cases.layouts.source import UNLABELED_FOLDERS, Source, plain_images
 from monai_ssl_plugin.cases.tables import find_table
 from monai_ssl_plugin.errors import nearest_name
+from monai_ssl_plugin.progress import log
 
 TABLE_FOLDERS = (".", "CSVFILES", "evaluationScript/annotations")
 
@@ -34,7 +35,9 @@ def read(source: Source) -> list[Case] | None:
             )
             case.fold = int(top.name.removeprefix("subset")) if top in subsets else None
         # A part of LUNA16 comes with the tables of the whole.
-        add_annotations(cases, source, known=None if subsets else set())
+        annotated = add_annotations(cases, source, known=None if subsets else set())
+        if not subsets and (healthy := sum(case.labeled and case.id not in annotated for case in cases)):
+            log.warning(f"{healthy} scans have no annotation, so they are healthy. Unread ones belong in unlabeled/.")
     return cases
 
 

@@ -12,6 +12,10 @@ from monai_ssl_plugin.cases.markups import SUFFIX, read_markups
 
 def read(source: Source) -> list[Case] | None:
     files = sorted(path for path in source.path.rglob(f"*{SUFFIX}") if not path.name.startswith("."))
+    # What inference wrote into a folder below the scans is no label.
+    files = [
+        path for path in files if not (path.parent.name == "slicer" and (path.parents[1] / "predictions.csv").exists())
+    ]
     if not files:
         return None
     # A saved scene has its screenshot and its segmentations beside the scan.
