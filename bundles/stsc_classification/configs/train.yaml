@@ -74,7 +74,7 @@ sizes:
     {epochs: 4, steps_per_epoch: 75, batch_size: 36, unlabeled_share: 0.33, learning_rate: 0.001, pretrained: true,
      backbone: vit_small_patch14_dinov2.lvd142m, image_size: 98, dropout: 0,
      test_views: 2, backbone_3d: resnet10, width_3d: 0.25, volume_size: 32,
-     class_weight_power: 0.5, consistency_weight: 1, spatial_weight: 1, temporal_weight: 1}
+     class_weight_power: 0.5, consistency_weight: 10, spatial_weight: 10, temporal_weight: 10}
   paper:
     {epochs: 100, steps_per_epoch: 120, batch_size: 48, unlabeled_share: 0.75, learning_rate: 0.0001, pretrained: true,
      backbone: densenet121.ra_in1k, image_size: 224, dropout: 0.2, test_views: 4,
