@@ -43,4 +43,4 @@ def require_extra(module: str, extra: str) -> ModuleType:
     try:
         return import_module(module)
     except ImportError as error:
-        raise InputError(f'{module} is not installed. In the checkout, run: pip install ".[{extra}]"') from error
+        raise InputError(f'{module} is not installed. Run: pip install "monai_ssl_plugin[{extra}]"') from error

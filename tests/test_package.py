@@ -1,6 +1,7 @@
 import configparser
 import importlib
 import pkgutil
+import sys
 
 import pytest
 from helpers import BUNDLES, ROOT, python, read_json
@@ -78,3 +79,10 @@ def test_compare_gives_paired_verdicts_and_resumes(trained, tmp_path, capsys):
     assert (capsys.readouterr().out, (out / "auto/seed1/models/model.pt").stat().st_mtime_ns) == (printed, written)
     assert main([*arguments, "--batch_size", "8"]) == 1
     assert "batch_size was 16, and is now 8" in capsys.readouterr().err
+
+
+def test_a_missing_extra_gives_its_install_line(tmp_path, monkeypatch, capsys):
+    monkeypatch.setitem(sys.modules, "openpyxl", None)
+    (tmp_path / "cases.xlsx").touch()
+    assert main(["check", str(tmp_path)]) == 1
+    assert 'pip install "monai_ssl_plugin[excel]"' in capsys.readouterr().err

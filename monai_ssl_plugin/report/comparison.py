@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from matplotlib.figure import Figure
 
 from monai_ssl_plugin.errors import InputError
 from monai_ssl_plugin.files import write_json, write_text
@@ -51,7 +52,7 @@ class Recipe:
 
 
 def write_comparison(out: Path, recipes: list[Recipe]) -> str:
-    """Write results.json, results.md and report.html. Returns the Markdown."""
+    """Write results.json, .md and .png, and report.html. Returns the Markdown."""
     split = next((name for name in ("test", "val") if recipes[0].record["draws"].get(name)), None)
     if split is None:
         raise InputError("the data has no labeled val or test case to compare on")
@@ -88,12 +89,14 @@ def write_comparison(out: Path, recipes: list[Recipe]) -> str:
     curves = [
         _curve(recipes, kind, split) for kind in ("labeled", "unlabeled") if any(r.curve == kind for r in recipes)
     ]
+    plot = _plot(rows)
+    plot.savefig(out / "results.png", dpi=100)
     write_json(out / "results.json", {"split": split, "rows": rows})
     write_page(
         out / "report.html",
         "Did the unlabeled data help?",
         sentences,
-        [Section("Scores", note, table, [_plot(rows)]), *curves],
+        [Section("Scores", note, table, [embed(plot)]), *curves],
     )
     text = "\n".join([markdown_table(table), "", note, "", *sentences]) + "\n"
     write_text(out / "results.md", text)
@@ -131,17 +134,19 @@ def _signed(difference: tuple[float, list[float]]) -> str:
     return f"{mean:+.3f} ({low:+.3f} to {high:+.3f})"
 
 
-def _plot(rows: list[dict[str, Any]]) -> str:
+def _plot(rows: list[dict[str, Any]]) -> Figure:
     rows = [row for row in rows if row["figure"] == rows[0]["figure"]]
     figure = new_figure(8, 1 + 0.35 * len(rows))
-    axes = figure.add_subplot(xlabel=f"{rows[0]['figure']}; a cross is one seed")
+    axes = figure.add_subplot(
+        xlabel=f"{rows[0]['figure'].upper()}: the mean, its 95% interval, and a cross for each seed"
+    )
     for position, row in enumerate(reversed(rows)):
         axes.plot(row["score"].interval, [position] * 2, color="C0")
         axes.plot(row["values"], [position] * row["seeds"], "x", color="gray")
         axes.plot(row["score"].mean, position, "o", color="C0")
     axes.axvline(rows[0]["score"].mean, color="gray", linestyle=":")
     axes.set_yticks(range(len(rows)), [plain(row["name"]) for row in reversed(rows)])
-    return embed(figure)
+    return figure
 
 
 def _curve(recipes: list[Recipe], kind: str, split: str) -> Section:
