@@ -42,7 +42,8 @@ def test_the_temporal_term_is_not_zero(tmp_path, batch_size):
         ("supervised", []),
         ("mean_teacher", ["consistency"]),
         ("src", ["consistency", "spatial"]),
-        ("auto", ["pseudo_label"]),
+        ("auto", ["consistency"]),
+        ("fixmatch", ["pseudo_label"]),
     ],
 )
 def test_each_method_has_its_terms(tmp_path, method, terms):
@@ -121,7 +122,7 @@ def test_weights_from_a_local_file(tmp_path):
 
 
 def test_a_pool_that_hurts_leaves_the_supervised_model(tmp_path):
-    keys = {"pseudo_label_weight": 1e4, "confidence": 0, "warmup": 0.5, "ramp": 0, "ema_decay": 0}
+    keys = {"method": "fixmatch", "pseudo_label_weight": 1e4, "confidence": 0, "warmup": 0.5, "ramp": 0, "ema_decay": 0}
     ruined = {"train#weak_augment": "$lambda images: images.roll(1, 0)", "learning_rate": 0.02}
     run = train("stsc", tmp_path, steps_per_epoch=25, **keys, **ruined)
     assert read_json(run / "eval/training.json")["chosen_epoch"] <= 2

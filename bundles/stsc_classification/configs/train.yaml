@@ -56,7 +56,8 @@ temporal_start: 0.5
 confidence: 0.8
 
 methods:
-  auto:
+  auto: {spatial_weight: 0, temporal_weight: 0, pseudo_label_weight: 0, weak_teacher_view: false, warmup: 0.25}
+  fixmatch:
     {consistency_weight: 0, spatial_weight: 0, temporal_weight: 0, pseudo_label_weight: 1, weak_teacher_view: true,
      warmup: 0.25}
   paper: {pseudo_label_weight: 0, weak_teacher_view: false, warmup: 0}
@@ -114,8 +115,16 @@ optimizer:
   weight_decay: $@options.weight_decay
   fused: true
 ramps:
-  consistency: {_target_: monai_ssl_plugin.handlers.WeightRamp, weight: $@options.consistency_weight, end: $@options.ramp}
-  spatial: {_target_: monai_ssl_plugin.handlers.WeightRamp, weight: $@options.spatial_weight, end: $@options.ramp}
+  consistency:
+    _target_: monai_ssl_plugin.handlers.WeightRamp
+    weight: $@options.consistency_weight
+    start: $@options.warmup
+    end: $@options.warmup + @options.ramp
+  spatial:
+    _target_: monai_ssl_plugin.handlers.WeightRamp
+    weight: $@options.spatial_weight
+    start: $@options.warmup
+    end: $@options.warmup + @options.ramp
   pseudo_label:
     _target_: monai_ssl_plugin.handlers.WeightRamp
     weight: $@options.pseudo_label_weight
