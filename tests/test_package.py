@@ -74,7 +74,7 @@ def test_compare_gives_paired_verdicts_and_resumes(trained, tmp_path, capsys):
     assert {name: row["seeds"] for name, row in rows.items()} == {"supervised": 2, "auto": 2, "all labels": 1}
     assert rows["auto"]["values"][1] == read_json(out / "auto/seed1/eval/metrics.json")["test"]["auc"]
     assert rows["auto"]["difference"][0] == pytest.approx(rows["auto"]["score"][0] - rows["supervised"]["score"][0])
-    assert "training on the labels alone" in printed and "count of unlabeled cases" in (out / "report.html").read_text()
+    assert "the supervised baseline" in printed and "count of unlabeled cases" in (out / "report.html").read_text()
     assert main(arguments) == 0
     assert (capsys.readouterr().out, (out / "auto/seed1/models/model.pt").stat().st_mtime_ns) == (printed, written)
     assert main([*arguments, "--batch_size", "8"]) == 1

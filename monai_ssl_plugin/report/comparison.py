@@ -16,9 +16,9 @@ from monai_ssl_plugin.scoring.paired import Score, estimate, paired_difference, 
 
 BASELINE, UPPER_BOUND = "supervised", "all labels"
 SENTENCES = {
-    "better": "{name} is better than training on the labels alone",
-    "worse": "{name} is worse than training on the labels alone",
-    "no evidence": "There is no evidence that {name} differs from training on the labels alone",
+    "better": "{name} is better than the supervised baseline",
+    "worse": "{name} is worse than the supervised baseline",
+    "no evidence": "There is no evidence that {name} differs from the supervised baseline",
 }
 
 
@@ -65,6 +65,7 @@ def write_comparison(out: Path, recipes: list[Recipe]) -> str:
     ]
     sentences = [
         f"{SENTENCES[row['verdict']].format(name=row['name'])}: {row['figure']} {_signed(row['difference'])}."
+        + " This is one seed, and another may differ by more." * (row["seeds"] == 1)
         for row in main
         if "=" not in row["name"]
     ]
