@@ -65,7 +65,7 @@ def python(*arguments, **options):
 
 
 def read_json(path):
-    return json.loads(path.read_text())
+    return json.loads(path.read_text("utf-8"))
 
 
 def history(run):

@@ -161,7 +161,7 @@ def test_check_lists_every_problem_in_one_pass(tmp_path, capsys):
         part in printed
         for part in ("Job: detection", '"patch_size":24', "case 's1'", "case 's2'", "'p0'", "Problems: 3")
     )
-    assert (tmp_path / "page.html").read_text().count("<figure>") == 4
+    assert (tmp_path / "page.html").read_text("utf-8").count("<figure>") == 4
 
 
 @pytest.mark.parametrize(

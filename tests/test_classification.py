@@ -22,7 +22,7 @@ def test_it_learns_and_predicts_a_plain_folder(trained, tmp_path):
     assert list(rows[0]) == ["id", "prediction", "p_coarse", "p_fine", "p_medium"]
     assert len(rows) == 105
     assert all(sum(float(row[name]) for name in list(row)[2:]) == pytest.approx(1, abs=1e-5) for row in rows)
-    page = (run / "eval/report.html").read_text()
+    page = (run / "eval/report.html").read_text("utf-8")
     assert "Yellow is the evidence" in page and "Relation matrices" in page and 'src="http' not in page
 
 
@@ -86,7 +86,7 @@ def test_a_class_with_one_label_and_none_in_test_is_reported(data, tmp_path):
     run = train("stsc", tmp_path / "run", dataset_dir=data, **BRIEF)
     metrics = read_json(run / "eval/metrics.json")
     assert metrics["test"]["missing_classes"] == ["NA"] and metrics["test"]["auc"] > 0
-    assert "No labeled training case has the class None" in (run / "eval/train.log").read_text()
+    assert "No labeled training case has the class None" in (run / "eval/train.log").read_text("utf-8")
 
 
 def test_ids_and_labels_stay_text(data, tmp_path):
@@ -96,7 +96,7 @@ def test_ids_and_labels_stay_text(data, tmp_path):
 
     edit_rows(data / "cases.csv", rename)
     run = train("stsc", tmp_path / "run", dataset_dir=data, **BRIEF)
-    page = (run / "eval/report.html").read_text()
+    page = (run / "eval/report.html").read_text("utf-8")
     assert "&lt;script&gt;" in page and "<script>" not in page and "<b>" not in page
     rows = predict(run, data, tmp_path / "out")
     assert list(rows[0])[2:] == ["p_$a_@b#", "p_<script>x</script>", "p_=1+1"]
@@ -126,7 +126,7 @@ def test_a_pool_that_hurts_leaves_the_supervised_model(tmp_path):
     ruined = {"train#weak_augment": "$lambda images: images.roll(1, 0)", "learning_rate": 0.02}
     run = train("stsc", tmp_path, steps_per_epoch=25, **keys, **ruined)
     assert read_json(run / "eval/training.json")["chosen_epoch"] <= 2
-    assert "did not help on val, so the supervised model" in (run / "docs/README.md").read_text()
+    assert "did not help on val, so the supervised model" in (run / "docs/README.md").read_text("utf-8")
 
 
 def test_size_paper_takes_steps(data, tmp_path):

@@ -48,7 +48,7 @@ def test_the_top_mark_is_on_the_ball_in_any_format_and_orientation(ball_run, tmp
 
 
 def test_no_unlabeled_case_means_supervised_training(ball_run):
-    assert "no unlabeled cases, so training is supervised" in (ball_run / "eval/train.log").read_text()
+    assert "no unlabeled cases, so training is supervised" in (ball_run / "eval/train.log").read_text("utf-8")
 
 
 def test_the_paper_s_method_learns_and_logs_its_health(trained):
@@ -116,4 +116,4 @@ def test_a_healthy_pool_gets_no_pseudo_labels(ball_run, tmp_path):
     keys = {"dataset_dir": ball_run.parent / "data", "unlabeled_dir": tmp_path / "pool", "start_from": ball_run}
     run = train("focalmix", tmp_path / "run", learning_rate=1e-4, **keys, **BRIEF)
     assert history(run)[-1]["pseudo_labels_per_scan"] == 0
-    assert "guesses 0.00 lesions per unlabeled scan" in (run / "eval/train.log").read_text()
+    assert "guesses 0.00 lesions per unlabeled scan" in (run / "eval/train.log").read_text("utf-8")

@@ -22,7 +22,7 @@ PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")), *sorted(ROOT.glob(
 
 
 def blocks(page, language):
-    return re.findall(rf"```{language}\n(.*?)```", page.read_text(), re.DOTALL)
+    return re.findall(rf"```{language}\n(.*?)```", page.read_text("utf-8"), re.DOTALL)
 
 
 def commands(page):
@@ -58,7 +58,7 @@ def test_a_user_s_own_network(tmp_path, monkeypatch, bundle, method, network):
     run = train(
         bundle, tmp_path / "run", method=method, network_def=network | {"classes": "$len(@plan.classes)"}, **BRIEF
     )
-    assert network["_target_"] in (run / "configs/inference.json").read_text()
+    assert network["_target_"] in (run / "configs/inference.json").read_text("utf-8")
     assert predict(run, run / "eval/generated_data", tmp_path / "out")
 
 
@@ -76,7 +76,7 @@ def test_a_page_s_python_runs_and_its_commands_and_links_exist(page):
     for words in commands(page):
         if words[:1] == ["monai-ssl"]:
             assert build_parser().parse_known_args(words[1:])[0].command == words[1]
-    for target in re.findall(r"\]\((?!http)([^)#]+)", page.read_text()):
+    for target in re.findall(r"\]\((?!http)([^)#]+)", page.read_text("utf-8")):
         assert (page.parent / target).exists(), target
 
 

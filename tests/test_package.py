@@ -29,7 +29,7 @@ print(type(monai.bundle.ConfigParser({"x": {"_target_": "SoftFocalLoss"}}).get_p
 
 def test_public_names_are_at_the_top_documented_and_not_monai_s():
     names = [name for part in PUBLIC for name in importlib.import_module(f"monai_ssl_plugin.{part}").__all__]
-    manual, locator = (ROOT / "docs/api.md").read_text(), ComponentLocator(excludes=["monai_ssl_plugin"])
+    manual, locator = (ROOT / "docs/api.md").read_text("utf-8"), ComponentLocator(excludes=["monai_ssl_plugin"])
     assert locator.get_component_module_name("FocalLoss")
     assert [name for name in names if not hasattr(monai_ssl_plugin, name) or f"`{name}" not in manual] == []
     assert [name for name in names if locator.get_component_module_name(name)] == []
@@ -59,7 +59,7 @@ def test_a_copied_bundle_is_whole_and_explains_its_keys(tmp_path, bundle):
     config = ConfigParser(ConfigParser.load_config_file(tmp_path / "copy/configs/train.yaml"))
     assert config["train#trainer#_target_"] == "monai.engines.SupervisedTrainer"
     assert all(key in config for key in ("network_def", "train#dataset", "train#inferer", "train#handlers"))
-    manual = (tmp_path / "copy/docs/README.md").read_text() + (ROOT / "docs/training.md").read_text()
+    manual = (tmp_path / "copy/docs/README.md").read_text("utf-8") + (ROOT / "docs/training.md").read_text("utf-8")
     keys = list(config.get())
     assert [key for key in keys[2 : keys.index("methods")] if f"`{key}`" not in manual] == []
 
@@ -74,7 +74,9 @@ def test_compare_gives_paired_verdicts_and_resumes(trained, tmp_path, capsys):
     assert {name: row["seeds"] for name, row in rows.items()} == {"supervised": 2, "auto": 2, "all labels": 1}
     assert rows["auto"]["values"][1] == read_json(out / "auto/seed1/eval/metrics.json")["test"]["auc"]
     assert rows["auto"]["difference"][0] == pytest.approx(rows["auto"]["score"][0] - rows["supervised"]["score"][0])
-    assert "the supervised baseline" in printed and "count of unlabeled cases" in (out / "report.html").read_text()
+    assert "the supervised baseline" in printed and "count of unlabeled cases" in (out / "report.html").read_text(
+        "utf-8"
+    )
     assert main(arguments) == 0
     assert (capsys.readouterr().out, (out / "auto/seed1/models/model.pt").stat().st_mtime_ns) == (printed, written)
     assert main([*arguments, "--batch_size", "8"]) == 1

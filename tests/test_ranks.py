@@ -29,7 +29,7 @@ def torchrun(*arguments):
 @pytest.mark.parametrize("bundle", BUNDLES)
 def test_two_ranks_train_in_step_and_evaluate_as_one(tmp_path, bundle):
     run, keys = tmp_path / "run", {"size": "tiny", "method": "paper", "epochs": 3, "steps_per_epoch": 5}
-    original = yaml.safe_load(train_config(bundle).read_text())["run"][0]
+    original = yaml.safe_load(train_config(bundle).read_text("utf-8"))["run"][0]
     (tmp_path / "args.json").write_text(json.dumps({"imports": IMPORTS, "run": [original, DUMP]}))
     printed = torchrun(
         *command(train_config(bundle), output_dir=run, amp="false", args_file=tmp_path / "args.json", **keys)

@@ -69,7 +69,7 @@ def test_a_killed_run_resumes_bit_for_bit(tmp_path, bundle, method, workers):
     for _ in range(2):
         kill_during(arguments, tmp_path / "killed", rng)
     train(bundle, tmp_path / "killed", num_workers=workers, **keys)
-    assert "Resuming after epoch" in (tmp_path / "killed/eval/train.log").read_text()
+    assert "Resuming after epoch" in (tmp_path / "killed/eval/train.log").read_text("utf-8")
     assert_same_weights(tmp_path / "killed", train(bundle, tmp_path / "whole", **keys))
 
 

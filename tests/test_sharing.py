@@ -84,4 +84,4 @@ def test_training_starts_from_an_archive(trained, tmp_path, renamed):
     old, new = (torch.load(folder / "models/model.pt") for folder in (trained("stsc"), run))
     torch.testing.assert_close(new["backbone.conv1.0.weight"], old["backbone.conv1.0.weight"])
     assert torch.allclose(new["backbone.fc.weight"], old["backbone.fc.weight"]) != renamed
-    assert ("backbone.fc.weight" in (run / "eval/train.log").read_text()) == renamed
+    assert ("backbone.fc.weight" in (run / "eval/train.log").read_text("utf-8")) == renamed

@@ -107,7 +107,8 @@ def _train(config: Path, folder: Path, keys: dict[str, str], jobs: int, out: Pat
         command + [f"--{k}={v}" for k, v in keys.items()],
         env=threads | dict(os.environ),
         capture_output=True,
-        text=True,
+        encoding="utf-8",
+        errors="replace",
     )
     if result.returncode:
         cause = (
