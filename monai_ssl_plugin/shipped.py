@@ -1,4 +1,4 @@
-"""Where the bundles that come with the package are."""
+"""Where the bundles that come with the package are, and what a trained one calls its files."""
 
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -8,6 +8,7 @@ from monai_ssl_plugin.errors import InputError, nearest_name
 if TYPE_CHECKING:
     from monai_ssl_plugin.cases.case import Job
 
+MODEL, INFERENCE = "models/model.pt", "configs/inference.json"
 BUNDLES: dict["Job", str] = {
     "detection": "focalmix_lesion_detection",
     "classification": "stsc_classification",

@@ -8,7 +8,7 @@ import torch
 from monai.inferers import Inferer
 
 from monai_ssl_plugin import distributed
-from monai_ssl_plugin.bundle.trained import data_source
+from monai_ssl_plugin.bundle.trained import GENERATED_SOURCE, data_source
 from monai_ssl_plugin.cases.case import Cohort
 from monai_ssl_plugin.cases.cohort import read_checked
 from monai_ssl_plugin.cases.splits import without_copies
@@ -86,7 +86,7 @@ def record_splits(run: Path, cohort: Cohort) -> None:
 def evaluate(task: Task, network: torch.nn.Module, inferer: Inferer) -> None:
     """Evaluate a trained bundle. An image that the run has seen keeps its split; a new one is test by default."""
     options, source = task.options, data_source(task, labels=True)
-    notices = [] if options.dataset_dir else ["No dataset_dir was given, so this is the run's small generated set."]
+    notices = [] if options.dataset_dir else [GENERATED_SOURCE]
     cases, problems = read_checked(source)
     refuse(problems)
     record = options.bundle_root / SPLITS_FILE

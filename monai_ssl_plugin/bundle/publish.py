@@ -18,7 +18,7 @@ from monai_ssl_plugin.bundle.run_folder import FORMAT_VERSION
 from monai_ssl_plugin.files import write_json, write_text
 from monai_ssl_plugin.networks.weights import save_tensors
 from monai_ssl_plugin.report.page import as_markdown, markdown_table
-from monai_ssl_plugin.shipped import BUNDLES, bundle_folder
+from monai_ssl_plugin.shipped import BUNDLES, INFERENCE, MODEL, bundle_folder
 
 MACHINE_KEYS = ("device", "amp", "num_workers", "pretrained")
 
@@ -52,10 +52,10 @@ def publish(
     inference |= {"plan": as_literal(task.plan.model_dump()), "network_def": _without_downloads(network)}
     inference["imports"] = list(dict.fromkeys([*inference["imports"], *train["imports"]]))
 
-    save_tensors(run / "models/model.pt", weights)
+    save_tensors(run / MODEL, weights)
     for name, config in {"train.yaml": train, "evaluate.yaml": evaluate}.items():
         write_text(run / "configs" / name, yaml.safe_dump(config, sort_keys=False, width=120))
-    write_json(run / "configs/inference.json", inference)
+    write_json(run / INFERENCE, inference)
     write_json(run / "configs/metadata.json", _described(metadata, evaluation))
     for name in ("configs/logging.conf", "LICENSE"):
         write_text(run / name, (shipped / name).read_text(encoding="utf-8"))

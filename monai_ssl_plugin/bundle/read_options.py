@@ -51,9 +51,8 @@ def _preset(parser: ConfigParser, key: str, given: dict[str, Any]) -> dict[str, 
 def _fitting_size(sizes: dict[str, dict[str, Any]], device: torch.device) -> str:
     """The last size whose ``gpu_gib`` the device has free. A CPU gets ``small``."""
     free = torch.cuda.mem_get_info(device)[0] / 2**30 if device.type == "cuda" else 0
-    fitting = [
-        name for name, size in sizes.items() if size.get("gpu_gib", float("inf")) <= min(distributed.gather(free))
-    ]
+    least = min(distributed.gather(free))
+    fitting = [name for name, size in sizes.items() if size.get("gpu_gib", float("inf")) <= least]
     return fitting[-1] if fitting else "small"
 
 

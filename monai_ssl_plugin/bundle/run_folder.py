@@ -13,6 +13,7 @@ from monai_ssl_plugin.data.cache import content_key
 from monai_ssl_plugin.errors import InputError
 from monai_ssl_plugin.files import write_json
 from monai_ssl_plugin.progress import log
+from monai_ssl_plugin.shipped import MODEL
 
 FORMAT_VERSION = 1
 GENERATED_DATA = "eval/generated_data"
@@ -73,7 +74,7 @@ class RunFolder:
         """The plan of the run that is being resumed, if any. Another experiment on the same folder is refused."""
         record = _record(self.path)
         if not record:
-            if (self.path / "models/model.pt").exists():
+            if (self.path / MODEL).exists():
                 raise InputError(f"{self.path} holds a model but no checkpoint to resume. Choose another output_dir")
             return None
         # A key that the record lacks is newer than the run, and its default keeps the old behavior.

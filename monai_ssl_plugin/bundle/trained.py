@@ -18,9 +18,10 @@ from monai_ssl_plugin.inferers.precision import place
 from monai_ssl_plugin.networks.weights import class_tensors, load_tensors, take_weights
 from monai_ssl_plugin.options import Options
 from monai_ssl_plugin.progress import log
+from monai_ssl_plugin.shipped import INFERENCE, MODEL
 from monai_ssl_plugin.tasks import TASKS, Task
 
-MODEL, INFERENCE = "models/model.pt", "configs/inference.json"
+GENERATED_SOURCE = "No dataset_dir was given, so this is the run's small generated set."
 
 
 def check_trained(root: Path) -> None:
@@ -57,7 +58,7 @@ def data_source(task: Task, labels: bool) -> Source:
     if options.dataset_dir is None:
         if not data.exists():
             raise InputError("give the data: --dataset_dir DATA")
-        log.warning("No dataset_dir was given, so this is the run's small generated set.")
+        log.warning(GENERATED_SOURCE)
     return Source(data, task.job, labels, options.frame, options.lesion_classes if labels else None)
 
 

@@ -8,7 +8,9 @@ import sys
 import time
 from argparse import Namespace
 from concurrent.futures import ThreadPoolExecutor
+from functools import cache
 from pathlib import Path
+from typing import Any
 from urllib.parse import quote
 
 from monai_ssl_plugin.errors import InputError
@@ -43,9 +45,14 @@ def main(arguments: Namespace) -> None:
         for recipe in recipes
         for folder in recipe.runs[seed : seed + 1]
     ]
+    file_times = cache(lambda data: _file_times(Path(data), arguments.out))
+    stamps = {
+        folder: {"keys": keys, "data": [file_times(keys[key]) for key in DATA_KEYS if key in keys]}
+        for folder, keys in runs
+    }
     pool = ThreadPoolExecutor(arguments.jobs)
     try:
-        list(pool.map(lambda run: _train(config, run[0], run[1], arguments.jobs, arguments.out), runs))
+        list(pool.map(lambda folder: _train(config, folder, stamps[folder], arguments.jobs), stamps))
     finally:
         pool.shutdown(cancel_futures=True)
     print(write_comparison(arguments.out, recipes))
@@ -90,12 +97,9 @@ def list_recipes(arguments: Namespace) -> list[Recipe]:
     return list(recipes.values())
 
 
-def _train(config: Path, folder: Path, keys: dict[str, str], jobs: int, out: Path) -> None:
+def _train(config: Path, folder: Path, stamp: dict[str, Any], jobs: int) -> None:
     """Train, unless this command has finished on this data. The bundle resumes a changed run, or refuses it."""
-    record, stamp = (
-        folder.with_suffix(".json"),
-        {"keys": keys, "data": [_file_times(Path(keys[k]), out) for k in DATA_KEYS if k in keys]},
-    )
+    record = folder.with_suffix(".json")
     earlier = json.loads(record.read_text(encoding="utf-8")) if record.exists() else {}
     if earlier.get("stamp") == stamp and (folder / "eval/bootstrap.json").exists():
         return
@@ -104,7 +108,7 @@ def _train(config: Path, folder: Path, keys: dict[str, str], jobs: int, out: Pat
     threads = {"OMP_NUM_THREADS": str(max(1, (os.cpu_count() or 1) // jobs))} if jobs > 1 else {}
     started = time.perf_counter()
     result = subprocess.run(
-        command + [f"--{k}={v}" for k, v in keys.items()],
+        command + [f"--{k}={v}" for k, v in stamp["keys"].items()],
         env=threads | dict(os.environ),
         capture_output=True,
         encoding="utf-8",

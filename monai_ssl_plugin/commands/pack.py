@@ -10,9 +10,10 @@ import yaml
 
 from monai_ssl_plugin.errors import InputError
 from monai_ssl_plugin.files import atomic
+from monai_ssl_plugin.shipped import INFERENCE, MODEL
 
-PLAIN_FILES = ("LICENSE", "docs/README.md", "models/model.pt", "configs/logging.conf")
-CONFIGS = ("configs/metadata.json", "configs/inference.json", "configs/evaluate.yaml", "configs/train.yaml")
+PLAIN_FILES = ("LICENSE", "docs/README.md", MODEL, "configs/logging.conf")
+CONFIGS = ("configs/metadata.json", INFERENCE, "configs/evaluate.yaml", "configs/train.yaml")
 
 
 def main(arguments: Namespace) -> None:

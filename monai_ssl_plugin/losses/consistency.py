@@ -5,8 +5,13 @@ import torch.nn.functional as F
 from torch import nn
 
 
+def _independent_classes(logits: torch.Tensor, multi_label: bool) -> bool:
+    # A softmax over one channel is always 1.
+    return multi_label or logits.shape[1] == 1
+
+
 def probabilities(logits: torch.Tensor, multi_label: bool) -> torch.Tensor:
-    return logits.float().sigmoid() if multi_label else logits.float().softmax(1)
+    return logits.float().sigmoid() if _independent_classes(logits, multi_label) else logits.float().softmax(1)
 
 
 class PredictionConsistencyLoss(nn.Module):
@@ -35,9 +40,8 @@ class PredictionConsistencyLoss(nn.Module):
             raise ValueError(
                 f"the student gave {tuple(student_logits.shape)}, the teacher {tuple(teacher_logits.shape)}"
             )
-        # A softmax over one channel is always 1.
-        sigmoid = self.multi_label or student_logits.shape[1] == 1
-        squares = (probabilities(student_logits, sigmoid) - probabilities(teacher_logits.detach(), sigmoid)) ** 2
+        guess = probabilities(teacher_logits.detach(), self.multi_label)
+        squares = (probabilities(student_logits, self.multi_label) - guess) ** 2
         if self.class_weights is not None:
             squares = squares.movedim(1, -1) * self.class_weights.to(squares.device)
         return squares.mean()
@@ -57,9 +61,8 @@ class PseudoLabelLoss(nn.Module):
         self.figures: dict[str, torch.Tensor] = {}
 
     def forward(self, student_logits: torch.Tensor, teacher_logits: torch.Tensor) -> torch.Tensor:
-        sigmoid = self.multi_label or student_logits.shape[1] == 1
-        guess = probabilities(teacher_logits.detach(), sigmoid)
-        if sigmoid:
+        guess = probabilities(teacher_logits.detach(), self.multi_label)
+        if _independent_classes(guess, self.multi_label):
             confidence = torch.maximum(guess, 1 - guess)
             losses = F.binary_cross_entropy_with_logits(student_logits.float(), guess.round(), reduction="none")
         else:

@@ -46,7 +46,7 @@ def guess_job(source: Source) -> Job:
         table = Table(path, case_table.COLUMNS)
         if any(name in table for name in MODALITIES):
             return "grading"
-        return "classification" if "label" in table and not find_table(source.path, "annotations") else "detection"
+        return "classification" if "label" in table and not annotated_scans.has_annotations(source) else "detection"
     trial = Source(source.path, "detection")
     return (
         "detection"

@@ -23,7 +23,9 @@ def read(source: Source) -> list[Case] | None:
     if not source.labels:
         return None
     tables = [(table, name) for table in _tables(source) if (name := _first(table, NAME_COLUMNS))]
-    labeling = [(table, name) for table, name in tables if "Finding Labels" in table or _classes(table)]
+    labeling = [
+        (table, name, classes) for table, name in tables if (classes := _classes(table)) or "Finding Labels" in table
+    ]
     if not labeling:
         return None
     images = plain_images(source.folder, source.folder)
@@ -31,10 +33,9 @@ def read(source: Source) -> list[Case] | None:
     for case in images:
         by_name.setdefault(image_name(case.path), []).append(case)
     cases = []
-    for table, column in labeling:
+    for table, column, classes in labeling:
         words = re.split(r"[^a-z]+", table.path.stem.casefold())
         split = next((SPLIT_NAMES[word] for word in words if word in SPLIT_NAMES), None) if len(labeling) > 1 else None
-        classes = _classes(table)
         for row in table.rows:
             name = image_name(source.resolve(row[column]))
             with source.noting(name):
