@@ -93,6 +93,8 @@ class TrainingOptions(Options):
     }
     """These may differ when a run is resumed."""
 
+    presets: dict[str, Any] = Field(default={}, exclude=True)
+    """Not a key: what the config's presets gave for the null keys."""
     method: str
     size: str
     seed: NonNegativeInt
@@ -179,6 +181,10 @@ class ClassificationOptions(SemiSupervisedOptions, ImageOptions):
     weak_teacher_view: bool
     vit_rate: PositiveFloat
     vit_frozen: Share
+    vit_head_rate: PositiveFloat = 1.0
+    patch_dropout: Annotated[float, Field(ge=0, lt=1)] = 0.0
+    soft_labels: bool = False
+    best_teacher: bool = False
 
 
 class GradingOptions(ImageOptions):
@@ -194,6 +200,8 @@ class GradingOptions(ImageOptions):
     rg_direction: bool
     rg_magnitude: bool
     memory_items: PositiveInt
+    pool_logits: bool = False
+    frozen_stages: NonNegativeInt = 0
     cmb_weight: NonNegativeFloat
     fmc_weight: NonNegativeFloat
     rotation_interval: PositiveInt

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 import timm
 import torch
-from helpers import BRIEF, ball_scan, edit_rows, history, predict, read_json, train, write_image, write_rows
+from helpers import BRIEF, ball_scan, edit_rows, history, predict, read_json, read_rows, train, write_image, write_rows
 from PIL import Image
 
 from monai_ssl_plugin.cases.generated import generate_classification
@@ -42,7 +42,7 @@ def test_the_temporal_term_is_not_zero(tmp_path, batch_size):
         ("supervised", []),
         ("mean_teacher", ["consistency"]),
         ("src", ["consistency", "spatial"]),
-        ("auto", ["consistency"]),
+        ("auto", ["pseudo_label"]),
         ("fixmatch", ["pseudo_label"]),
     ],
 )
@@ -119,6 +119,26 @@ def test_weights_from_a_local_file(tmp_path):
     torch.testing.assert_close(
         torch.load(run / "models/model.pt")["backbone.conv1.0.weight"], weights["conv1.0.weight"]
     )
+
+
+def test_auto_s_supervised_stage_is_the_baseline_s_own_start(tmp_path):
+    keys = {"epochs": 5, "steps_per_epoch": 3}
+    auto, baseline = (
+        [(row["loss"], row["val_auc"]) for row in history(train("stsc", tmp_path / method, method=method, **keys))]
+        for method in ("auto", "supervised")
+    )
+    assert auto[:2] == baseline[:2] and auto[2] != baseline[2]
+
+
+@pytest.mark.parametrize("method", ["auto", "mean_teacher", "paper"])
+def test_a_pretrained_vit_trains_and_is_delivered_whole(data, tmp_path, method):
+    torch.save(timm.create_model("test_vit").state_dict(), tmp_path / "weights.pth")
+    keys = {"backbone": "test_vit", "pretrained": tmp_path / "weights.pth", "method": method}
+    run = train("stsc", tmp_path / "run", dataset_dir=data, **keys, **BRIEF)
+    predicted = {row["id"]: row for row in predict(run, data, tmp_path / "out")}
+    for row in read_rows(run / "eval/predictions_test.csv"):
+        column = list(row)[-1]
+        assert float(predicted[row["id"]][column]) == pytest.approx(float(row[column]), abs=1e-5)
 
 
 def test_a_pool_that_hurts_leaves_the_supervised_model(tmp_path):

@@ -9,12 +9,15 @@ from monai_ssl_plugin import (
     ClassMemory,
     GradingMethod,
     MHComplete,
+    ModalityInferer,
     RGHomogenize,
     cmb_loss,
     confidence_weights,
     fmc_loss,
     grader,
 )
+from monai_ssl_plugin.errors import InputError
+from monai_ssl_plugin.inferers.modalities import only_modality
 from monai_ssl_plugin.networks.rotation import orthogonalize
 
 
@@ -163,3 +166,49 @@ def test_a_prediction_does_not_depend_on_the_batch_or_its_padding():
     network, batch = grader("test_resnet", 3, 48, memory_items=4).eval(), patients([[1, 0], [1, 1], [0, 1]])
     padded = F.pad(batch, (0, 0, 0, 0, 0, 3), value=-1)
     torch.testing.assert_close(network(padded), torch.cat([network(case[None]) for case in batch]))
+
+
+GRADERS = [{"late_fusion": True}, {"memory_items": 0}, {"memory_items": 4}]
+
+
+def grader_with_memories(**keys):
+    network = grader("test_resnet", 3, 48, **keys)
+    for name, buffer in network.named_buffers():
+        if name.endswith("items"):
+            buffer.normal_()
+    return network.eval()
+
+
+@pytest.mark.parametrize("kind", GRADERS)
+def test_pooled_logits_are_the_mean_over_paths(kind):
+    plain, pooled = (grader_with_memories(pool_logits=pool, **kind) for pool in (False, True))
+    pooled.load_state_dict(plain.state_dict())
+    batch = patients([[1, 0], [1, 1], [0, 1]])
+    expected = plain(batch).detach()
+    paths = [plain(only_modality(batch[1:2], side))[0] for side in range(2)]
+    expected[1] = torch.stack(paths if "late_fusion" in kind else [*paths, expected[1]]).mean(0)
+    torch.testing.assert_close(pooled(batch), expected)
+    torch.testing.assert_close(torch.jit.script(pooled)(batch), expected)
+
+
+@pytest.mark.parametrize("kind", GRADERS)
+@pytest.mark.parametrize("present", [[[1, 0], [1, 1], [0, 1], [1, 1]], [[1, 0], [1, 0]]])
+def test_encoding_once_gives_what_hiding_a_modality_gives(kind, present):
+    network, batch = grader_with_memories(pool_logits=True, **kind), patients(present)
+    expected = torch.full((len(batch), 3, 3), torch.nan)
+    for k, case in enumerate(batch.split(1)):
+        expected[k, 0] = network(case).softmax(1)
+        for side in range(2):
+            if present[k][side]:
+                expected[k, 1 + side] = network(only_modality(case, side)).softmax(1)
+    for callable_network in (network, network.forward):
+        torch.testing.assert_close(ModalityInferer()(batch, callable_network), expected, equal_nan=True)
+
+
+def test_frozen_stages():
+    network = grader("test_convnext", 2, 64, frozen_stages=2)
+    stages = network.encoders[0].encoder
+    trained = [[name for name, value in stage.named_parameters() if value.requires_grad] for stage in stages]
+    assert not any(trained[:-1]) and trained[-1] and not any("conv_dw" in name for name in trained[-1])
+    with pytest.raises(InputError, match="has 3 stages before its last"):
+        grader("test_convnext", 2, 64, frozen_stages=4)

@@ -81,6 +81,11 @@ def test_compare_gives_paired_verdicts_and_resumes(trained, tmp_path, capsys):
     assert (capsys.readouterr().out, (out / "auto/seed1/models/model.pt").stat().st_mtime_ns) == (printed, written)
     assert main([*arguments, "--batch_size", "8"]) == 1
     assert "batch_size was 16, and is now 8" in capsys.readouterr().err
+    record = out / "auto/seed1/state/run.json"
+    record.write_text(record.read_text("utf-8").replace('"warmup": 0.4', '"warmup": 0.1'), "utf-8")
+    assert main(arguments) == 0
+    assert main([*arguments, "--methods", "auto", "paper"]) == 1
+    assert "began when warmup was 0.1 by default" in capsys.readouterr().err
 
 
 def test_a_missing_extra_gives_its_install_line(tmp_path, monkeypatch, capsys):

@@ -87,6 +87,16 @@ def test_more_epochs_extend_a_run_and_another_experiment_is_refused(tmp_path):
         train("focalmix", run, dataset_dir=data, **BRIEF)
 
 
+def test_a_run_resumes_with_the_defaults_that_it_began_with(tmp_path):
+    train("stsc", tmp_path, **BRIEF)
+    upgraded = {"sizes#tiny#backbone": "test_vit", "methods#auto#warmup": 0, "epochs": 3, "steps_per_epoch": 3}
+    assert len(history(train("stsc", tmp_path, **upgraded))) == 3
+    settings = read_json(tmp_path / "state/run.json")["settings"]
+    assert (settings["backbone"], settings["warmup"]) == ("test_resnet", 0.4)
+    with pytest.raises(InputError, match="steps_per_epoch was 3, and is now 15"):
+        train("stsc", tmp_path)
+
+
 def test_a_full_disk_keeps_the_last_checkpoint(tmp_path, monkeypatch):
     checkpoint = train("stsc", tmp_path, **BRIEF) / "state/checkpoint.pt"
     before = checkpoint.read_bytes()

@@ -9,6 +9,7 @@ from helpers import BRIEF, BUNDLES, SHARED, edit_rows, needs_shared, predict, re
 
 from monai_ssl_plugin.cases.generated import generate_classification
 from monai_ssl_plugin.cli import main
+from monai_ssl_plugin.errors import InputError
 
 
 @pytest.fixture(params=BUNDLES)
@@ -85,3 +86,8 @@ def test_training_starts_from_an_archive(trained, tmp_path, renamed):
     torch.testing.assert_close(new["backbone.conv1.0.weight"], old["backbone.conv1.0.weight"])
     assert torch.allclose(new["backbone.fc.weight"], old["backbone.fc.weight"]) != renamed
     assert ("backbone.fc.weight" in (run / "eval/train.log").read_text("utf-8")) == renamed
+
+
+def test_starting_from_another_backbone_is_refused_though_its_head_fits(trained, tmp_path):
+    with pytest.raises(InputError, match="don't fit this network"):
+        train("mgiml", tmp_path, start_from=trained("mgiml"), backbone="test_convnext", image_size=64, **BRIEF)

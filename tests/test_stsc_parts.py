@@ -1,4 +1,5 @@
 import math
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -10,7 +11,9 @@ from monai.utils import set_determinism
 from scipy.sparse.csgraph import connected_components
 
 from monai_ssl_plugin import (
+    BestModel,
     EMATeacher,
+    FeatureInferer,
     PredictionConsistencyLoss,
     PseudoLabelLoss,
     RelationConsistencyLoss,
@@ -18,6 +21,8 @@ from monai_ssl_plugin import (
     TwoStreamSampler,
     TwoViewsd,
     WeightRamp,
+    best_so_far,
+    drop_patches,
     image_classifier,
     parameter_groups,
 )
@@ -40,6 +45,32 @@ def test_pseudo_labels_by_hand():
     student, teacher = torch.tensor([[0.6, 0.4]] * 2).log(), torch.tensor([[0.05, 0.95], [0.7, 0.3]]).log()
     assert PseudoLabelLoss(0.9)(student, teacher).item() == pytest.approx(-math.log(0.4) / 2)
     assert PseudoLabelLoss()(torch.zeros(1, 1, 2), torch.tensor([[[-9.0, 0]]])).item() == pytest.approx(math.log(2) / 2)
+
+
+@pytest.mark.parametrize("multi_label", [False, True])
+def test_soft_pseudo_labels_leave_a_student_that_agrees_alone(multi_label):
+    teacher = torch.randn(5, 3)
+    for soft in (True, False):
+        student = teacher.clone().requires_grad_()
+        PseudoLabelLoss(0, multi_label, soft)(student, teacher).backward()
+        assert (student.grad.abs().max() < 1e-6) == soft
+
+
+def test_the_best_teacher_changes_only_when_val_improves():
+    network, scores = torch.nn.Linear(1, 1, bias=False), iter([0.7, 0.6, 0.8])
+    best = BestModel(network, lambda: next(scores))
+    teacher, answers = best_so_far(best), []
+    for epoch in range(1, 5):
+        torch.nn.init.constant_(network.weight, epoch)
+        answers.append(teacher(torch.ones(1)).item())
+        if epoch < 4:
+            best(SimpleNamespace(state=SimpleNamespace(epoch=epoch, metrics={})))
+    assert answers == [1, 1, 1, 3]
+
+
+def test_a_vit_drops_patches_in_training_only():
+    network, images = drop_patches(image_classifier("test_vit", [64, 64], 3, 2), 0.5), torch.rand(2, 3, 64, 64)
+    assert [FeatureInferer()(images, network.train(mode))[1].shape[1] for mode in (True, False)] == [1 + 8, 1 + 16]
 
 
 def test_relation_consistency_equals_a_naive_loop():
@@ -147,6 +178,12 @@ def test_two_stream_batches():
     assert list(sampler) == second != first
     carrying = list(TwoStreamSampler(range(3), range(3, 27), 2, 6, carry=4))
     assert carrying[0][-4:] == carrying[1][2:6]
+
+
+def test_labeled_cases_fill_the_batches_before_the_unlabeled_join():
+    batches = list(TwoStreamSampler(range(20), range(20, 32), 2, 6, steps=4, unlabeled_from=2))
+    assert [sum(case < 20 for case in batch) for batch in batches] == [8, 8, 2, 2]
+    assert sorted(case for batch in batches for case in batch) == list(range(32))
 
 
 def test_two_views_differ_after_set_determinism():

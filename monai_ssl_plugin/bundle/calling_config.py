@@ -76,7 +76,7 @@ def _unknown(config: Any, written: list[Any], referred: set[str], prefix: str) -
         is_used = any(other == name or other.startswith(f"{name}::") for other in referred)
         if known and key not in known and not is_used and not re.fullmatch("_.+_", key) and "import " not in str(value):
             yield f"no config key is called '{name.replace('::', '#')}'.{nearest_name(key, known)}"
-        elif key not in ("_meta_", "sizes", "methods"):
+        elif key not in ("_meta_", "sizes", "methods", "defaults"):
             yield from _unknown(value, [part[key] for part in written if key in part], referred, f"{name}::")
 
 

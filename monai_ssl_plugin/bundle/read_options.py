@@ -11,7 +11,7 @@ from pydantic import ValidationError
 
 from monai_ssl_plugin import distributed
 from monai_ssl_plugin.bundle.calling_config import calling_parser, refuse_unknown_overrides, typed_text
-from monai_ssl_plugin.bundle.run_folder import stored_setting
+from monai_ssl_plugin.bundle.run_folder import stored_presets, stored_setting
 from monai_ssl_plugin.errors import InputError, ProblemsError, nearest_name
 from monai_ssl_plugin.options import Options, TrainingOptions
 
@@ -23,7 +23,7 @@ PATH_KEYS = ("bundle_root", "dataset_dir", "output_dir", "cache_dir", "unlabeled
 def read_options(
     kind: type[AnyOptions], parser: ConfigParser | None = None, typed: dict[str, str] | None = None
 ) -> AnyOptions:
-    """A key that is null takes its value from ``methods``, else from ``sizes``. ``typed`` overrides keys."""
+    """A null key takes its value from ``methods``, else ``sizes``, else ``defaults``. ``typed`` overrides keys."""
     sys.excepthook = _print_cause
     parser = parser or calling_parser()
     refuse_unknown_overrides(parser)
@@ -35,17 +35,28 @@ def read_options(
     if issubclass(kind, TrainingOptions):
         if given["size"] == "auto":
             given["size"] = stored_setting(options.output_dir, "size") or _fitting_size(parser["sizes"], options.device)
-        presets = _preset(parser, "size", given) | _preset(parser, "method", given)
-        given |= {key: value for key, value in presets.items() if given.get(key) is None}
+        method, size = str(given["method"]), str(given["size"])
+        presets = config_presets(parser.get(), method, size)
+        given = {key: value for key, value in given.items() if value is not None or key not in presets}
+        if (begun := stored_presets(options.output_dir, method, size)) is not None:
+            # A later release may have other presets. A key that is newer than the run gets its default in `kind`.
+            presets = {
+                key: begun.get(key, new) for key, new in presets.items() if key in begun.keys() | kind.MAY_CHANGE
+            }
+        given = presets | given | {"presets": presets}
         given["cache_dir"] = options.cache_dir or options.output_dir / "cache"
     return _validated(kind, given)
 
 
-def _preset(parser: ConfigParser, key: str, given: dict[str, Any]) -> dict[str, Any]:
-    presets, name = parser[f"{key}s"], str(given[key])
-    if name not in presets:
-        raise InputError(f"{key} must be one of {', '.join(presets)}, got '{name}'.{nearest_name(name, list(presets))}")
-    return presets[name]
+def config_presets(config: dict[str, Any], method: str, size: str) -> dict[str, Any]:
+    """The values that a config has for its null keys."""
+    values = dict(config.get("defaults", {}))
+    for key, name in (("size", size), ("method", method)):
+        names = list(config[f"{key}s"])
+        if name not in names:
+            raise InputError(f"{key} must be one of {', '.join(names)}, got '{name}'.{nearest_name(name, names)}")
+        values |= config[f"{key}s"][name]
+    return values
 
 
 def _fitting_size(sizes: dict[str, dict[str, Any]], device: torch.device) -> str:

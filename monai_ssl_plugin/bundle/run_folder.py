@@ -38,6 +38,14 @@ def stored_setting(folder: Path, key: str) -> Any:
     return _record(folder).get("settings", {}).get(key)
 
 
+def stored_presets(folder: Path, method: str, size: str) -> dict[str, Any] | None:
+    """The values that a run of this method and size took for its null keys, if the folder holds one."""
+    record = _record(folder)
+    if record and (record["settings"]["method"], record["settings"]["size"]) == (method, size):
+        return record.get("presets", record["settings"])
+    return None
+
+
 def fingerprint(cohort: Sequence[Case]) -> dict[str, str]:
     """Hashes that tell which part of a data set has changed, and name no case."""
 
@@ -87,10 +95,11 @@ class RunFolder:
             raise InputError(f"{self.path} holds another run: {'; '.join(changes[:4])}. Choose another output_dir")
         return record["plan"]
 
-    def begin(self, settings: dict[str, Any], data: dict[str, str], plan: dict[str, Any]) -> None:
-        write_json(
-            self.path / RECORD, {"format_version": FORMAT_VERSION, "settings": settings, "data": data, "plan": plan}
-        )
+    def begin(
+        self, settings: dict[str, Any], presets: dict[str, Any], data: dict[str, str], plan: dict[str, Any]
+    ) -> None:
+        record = {"settings": settings, "presets": presets, "data": data, "plan": plan}
+        write_json(self.path / RECORD, {"format_version": FORMAT_VERSION, **record})
         for folder in ("state", "models", "configs", "eval"):
             for leftover in (self.path / folder).glob(".partial-*"):
                 leftover.unlink()

@@ -91,7 +91,7 @@ class TrainingRun:
         settings["network"] = _target(self.parser["network_def"])
         hashes = fingerprint(cohort)
         plan = self._folder.stored_plan(settings, hashes) or task_type.make_plan(cohort, options).model_dump()
-        self._folder.begin(settings, hashes, plan)
+        self._folder.begin(settings, options.presets, hashes, plan)
         record_splits(options.output_dir, cohort)
         return cohort, plan
 

@@ -13,6 +13,10 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 
+from monai.bundle import ConfigParser
+
+from monai_ssl_plugin.bundle.read_options import config_presets
+from monai_ssl_plugin.bundle.run_folder import stored_presets, stored_setting
 from monai_ssl_plugin.errors import InputError
 from monai_ssl_plugin.files import write_json
 from monai_ssl_plugin.progress import log
@@ -45,6 +49,7 @@ def main(arguments: Namespace) -> None:
         for recipe in recipes
         for folder in recipe.runs[seed : seed + 1]
     ]
+    _refuse_mixed_defaults(config, runs)
     file_times = cache(lambda data: _file_times(Path(data), arguments.out))
     stamps = {
         folder: {"keys": keys, "data": [file_times(keys[key]) for key in DATA_KEYS if key in keys]}
@@ -95,6 +100,16 @@ def list_recipes(arguments: Namespace) -> list[Recipe]:
                     kind,
                 )
     return list(recipes.values())
+
+
+def _refuse_mixed_defaults(config_file: Path, runs: list[tuple[Path, dict[str, str]]]) -> None:
+    """A run keeps the defaults that it began with, so new runs beside those of another release would not be matched."""
+    config, sizes = ConfigParser.load_config_file(config_file), [stored_setting(folder, "size") for folder, _ in runs]
+    for (folder, keys), size in zip(runs, sizes, strict=True):
+        if not all(sizes) and (begun := stored_presets(folder, keys["method"], size)):
+            for key, value in config_presets(config, keys["method"], size).items():
+                if key not in keys and begun.get(key, value) != value:
+                    raise InputError(f"{folder} began when {key} was {begun[key]} by default. Choose another OUT")
 
 
 def _train(config: Path, folder: Path, stamp: dict[str, Any], jobs: int) -> None:

@@ -33,10 +33,11 @@ def cohort_sampler(
     carry: bool = False,
     carry_from: int = 0,
     seed: int = 0,
+    unlabeled_from: int = 0,
 ) -> TwoStreamSampler:
     """With no unlabeled case, labeled ones fill the batch. ``carry`` carries two thirds of the unlabeled ones."""
     labeled = np.array([case.labeled for case in cases])
     count = 0 if labeled.all() else unlabeled_per_batch
     carried = min(round(count * 2 / 3), max(count - 1, 0)) * carry
     streams = np.flatnonzero(labeled).tolist(), np.flatnonzero(~labeled).tolist()
-    return TwoStreamSampler(*streams, batch_size - count, count, steps, carried, carry_from, seed)
+    return TwoStreamSampler(*streams, batch_size - count, count, steps, carried, carry_from, seed, unlabeled_from)

@@ -20,6 +20,7 @@ class TwoStreamSampler(Sampler[list[int]]):
         steps: batches per epoch. By default, enough to see every case once.
         carry: this many unlabeled cases of each batch are in the next too, for ``TemporalConsistencyLoss``.
         carry_from: the first step of the run that carries cases.
+        unlabeled_from: the first step of the run with unlabeled cases. Before it, labeled ones fill the whole batch.
 
     Example:
         >>> [len(batch) for batch in TwoStreamSampler(range(4), range(4, 16), 2, 6)]
@@ -36,6 +37,7 @@ class TwoStreamSampler(Sampler[list[int]]):
         carry: int = 0,
         carry_from: int = 0,
         seed: int = 0,
+        unlabeled_from: int = 0,
     ) -> None:
         if not len(labeled) or labeled_per_batch < 1:
             raise ValueError("each batch needs at least one labeled case")
@@ -45,7 +47,7 @@ class TwoStreamSampler(Sampler[list[int]]):
         if len(unlabeled) and unlabeled_per_batch:
             self.streams.append(_Stream(unlabeled, unlabeled_per_batch, carry, [seed, 1]))
         self.steps = steps or max(ceil(stream.per_round / stream.per_batch) for stream in self.streams)
-        self.carry_from, self.epoch = carry_from, 0
+        self.carry_from, self.unlabeled_from, self.epoch = carry_from, unlabeled_from, 0
 
     def set_epoch(self, epoch: int) -> None:
         """Epochs count from 0."""
@@ -57,7 +59,17 @@ class TwoStreamSampler(Sampler[list[int]]):
     def __iter__(self) -> Iterator[list[int]]:
         first, self.epoch = self.epoch * self.steps, self.epoch + 1
         for step in range(first, first + self.steps):
-            yield [case for stream in self.streams for case in stream.batch(step, max(0, step - self.carry_from))]
+            yield self._batch(step)
+
+    def _batch(self, step: int) -> list[int]:
+        labeled, whole = self.streams[0], sum(stream.per_batch for stream in self.streams)
+        if step < self.unlabeled_from:
+            return list(labeled.take(step * whole, whole))
+        mixed, carried = step - self.unlabeled_from, max(0, step - max(self.carry_from, self.unlabeled_from))
+        batch = list(labeled.take(self.unlabeled_from * whole + mixed * labeled.per_batch, labeled.per_batch))
+        for stream in self.streams[1:]:
+            batch += stream.take(mixed * stream.per_batch - carried * stream.carry, stream.per_batch)
+        return batch
 
 
 class _Stream:
@@ -69,9 +81,8 @@ class _Stream:
         self.offset = distributed.rank() * self.per_round
         self._round, self._order = -1, self.cases
 
-    def batch(self, step: int, carried_steps: int) -> Iterator[int]:
-        start = step * self.per_batch - carried_steps * self.carry
-        for position in range(start, start + self.per_batch):
+    def take(self, start: int, count: int) -> Iterator[int]:
+        for position in range(start, start + count):
             number, place = divmod(position, self.per_round)
             if number != self._round:
                 self._round, self._order = number, np.random.default_rng([*self.seed, number]).permutation(self.cases)

@@ -5,7 +5,7 @@ from monai_ssl_plugin.handlers.history import History
 from monai_ssl_plugin.handlers.relations import RelationSnapshots
 from monai_ssl_plugin.handlers.schedules import CosineSchedule, EpochSeeder, WeightRamp
 from monai_ssl_plugin.handlers.scout import Scout
-from monai_ssl_plugin.handlers.teacher import EMATeacher
+from monai_ssl_plugin.handlers.teacher import EMATeacher, best_so_far
 
 __all__ = [
     "BestModel",
@@ -18,4 +18,5 @@ __all__ = [
     "RelationSnapshots",
     "Scout",
     "WeightRamp",
+    "best_so_far",
 ]

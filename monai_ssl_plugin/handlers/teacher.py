@@ -1,4 +1,4 @@
-"""The mean teacher."""
+"""Teachers: the student's moving average, and its best model so far."""
 
 from copy import deepcopy
 from typing import Any
@@ -9,6 +9,7 @@ from torch import nn
 from torch.nn.parallel import DistributedDataParallel
 
 from monai_ssl_plugin import distributed
+from monai_ssl_plugin.handlers.checkpoints import BestModel
 
 
 class EMATeacher:
@@ -71,3 +72,20 @@ class EMATeacher:
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.network.load_state_dict(state["network"])
         self.updates = state["updates"]
+
+
+def best_so_far(best: BestModel) -> nn.Module:
+    """A teacher that changes only when val finds a better model, so it can't drift along with a student's mistakes.
+
+    Until the first epoch has been scored, it is the network that ``best`` watches.
+    """
+    teacher, loaded = deepcopy(best.network).eval().requires_grad_(False), None
+
+    def refresh(*_: Any) -> None:
+        nonlocal loaded
+        if not loaded or loaded is not best.best["weights"]:
+            loaded = best.best["weights"]
+            teacher.load_state_dict(loaded or best.network.state_dict())
+
+    teacher.register_forward_pre_hook(refresh)
+    return teacher

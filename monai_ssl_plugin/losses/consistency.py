@@ -1,5 +1,7 @@
 """Losses that ask a student to agree with its teacher on each case."""
 
+from collections.abc import Callable
+
 import torch
 import torch.nn.functional as F
 from torch import nn
@@ -53,21 +55,22 @@ class PseudoLabelLoss(nn.Module):
     Args:
         threshold: the probability that an answer needs.
         multi_label: judge each class on its own, as present or absent.
+        soft: learn the teacher's probabilities, not only its answer. With threshold 0 this is distillation.
     """
 
-    def __init__(self, threshold: float = 0.8, multi_label: bool = False) -> None:
+    def __init__(self, threshold: float = 0.8, multi_label: bool = False, soft: bool = False) -> None:
         super().__init__()
-        self.threshold, self.multi_label = threshold, multi_label
+        self.threshold, self.multi_label, self.soft = threshold, multi_label, soft
         self.figures: dict[str, torch.Tensor] = {}
 
     def forward(self, student_logits: torch.Tensor, teacher_logits: torch.Tensor) -> torch.Tensor:
         guess = probabilities(teacher_logits.detach(), self.multi_label)
         if _independent_classes(guess, self.multi_label):
-            confidence = torch.maximum(guess, 1 - guess)
-            losses = F.binary_cross_entropy_with_logits(student_logits.float(), guess.round(), reduction="none")
+            confidence, answers = torch.maximum(guess, 1 - guess), guess.round()
+            cross_entropy: Callable = F.binary_cross_entropy_with_logits
         else:
-            confidence, answers = guess.max(1)
-            losses = F.cross_entropy(student_logits.float(), answers, reduction="none")
+            (confidence, answers), cross_entropy = guess.max(1), F.cross_entropy
+        losses = cross_entropy(student_logits.float(), guess if self.soft else answers, reduction="none")
         confident = (confidence >= self.threshold).float()
         self.figures = {"confident_share": confident.mean()}
         return (losses * confident).mean()

@@ -67,6 +67,7 @@ class STSCLoss(nn.Module):
     Args:
         ramps: the weight of each of ``consistency``, ``spatial``, ``temporal`` and ``pseudo_label``.
         confidence: the probability that a pseudo-label needs.
+        soft_labels: pseudo-labels are the teacher's probabilities.
     """
 
     class_weights: torch.Tensor
@@ -77,6 +78,7 @@ class STSCLoss(nn.Module):
         class_weights: torch.Tensor,
         multi_label: bool = False,
         confidence: float = 0.8,
+        soft_labels: bool = False,
     ) -> None:
         super().__init__()
         self.ramps, self.multi_label = ramps, multi_label
@@ -84,7 +86,7 @@ class STSCLoss(nn.Module):
         self.consistency = PredictionConsistencyLoss(class_weights / class_weights.mean(), multi_label)
         self.spatial = RelationConsistencyLoss()
         self.temporal = TemporalConsistencyLoss()
-        self.pseudo_label = PseudoLabelLoss(confidence, multi_label)
+        self.pseudo_label = PseudoLabelLoss(confidence, multi_label, soft_labels)
         self.figures: dict[str, torch.Tensor] = {}
 
     def forward(self, output: tuple[torch.Tensor, torch.Tensor], targets: ClassTargets) -> torch.Tensor:

@@ -1,7 +1,7 @@
 """The bundles' networks, and modules for your own."""
 
 from monai_ssl_plugin.networks.classifiers import image_classifier
-from monai_ssl_plugin.networks.fine_tuning import parameter_groups
+from monai_ssl_plugin.networks.fine_tuning import drop_patches, parameter_groups
 from monai_ssl_plugin.networks.graders import LateFusionGrader, MGIMLGrader, grader
 from monai_ssl_plugin.networks.memory import ClassMemory, MHComplete
 from monai_ssl_plugin.networks.pyramid import PyramidDetector
@@ -16,6 +16,7 @@ __all__ = [
     "RGHomogenize",
     "RotEBlock",
     "confidence_weights",
+    "drop_patches",
     "grader",
     "image_classifier",
     "parameter_groups",

@@ -9,6 +9,7 @@ from torch import nn
 
 from monai_ssl_plugin.errors import InputError
 from monai_ssl_plugin.networks.backbones import Standardize, timm_network
+from monai_ssl_plugin.networks.fine_tuning import vision_transformer
 from monai_ssl_plugin.networks.weights import load_tensors, take_weights
 from monai_ssl_plugin.progress import log
 
@@ -33,6 +34,8 @@ def image_classifier(
         network = timm_network(
             backbone, pretrained, shape[0], in_chans=in_channels, num_classes=classes, drop_rate=dropout
         )
+        if pretrained and (vit := vision_transformer(network)):
+            nn.init.zeros_(vit.head.weight)  # the gradients of a random head would spoil the pretrained blocks
         return nn.Sequential(OrderedDict(standardize=Standardize(network, in_channels), backbone=network))
     build = getattr(nets, backbone, None)
     if not callable(build) or not backbone.startswith(("resnet", "DenseNet", "SE")):

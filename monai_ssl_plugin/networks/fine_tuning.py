@@ -1,4 +1,4 @@
-"""How fast each part of a pretrained vision transformer learns."""
+"""Fine-tuning a vision transformer: how fast each part learns, and how much of an image it sees."""
 
 from typing import Any
 
@@ -10,24 +10,39 @@ def vision_transformer(network: nn.Module) -> Any:
     return next((module for module in network.modules() if type(module).__name__ == "VisionTransformer"), None)
 
 
+def drop_patches(network: nn.Module, share: float) -> nn.Module:
+    """In training, a ViT then skips this share of each image's patches, and the time for them. Others are unchanged."""
+    if share and (vit := vision_transformer(network)):
+        from timm.layers import PatchDropout
+
+        vit.patch_drop = PatchDropout(share, vit.num_prefix_tokens)
+    return network
+
+
 def parameter_groups(
-    network: nn.Module, learning_rate: float, pretrained: bool, vit_rate: float = 0.04, vit_frozen: float = 0.5
+    network: nn.Module,
+    learning_rate: float,
+    pretrained: bool,
+    vit_rate: float = 0.04,
+    vit_frozen: float = 0.5,
+    vit_head_rate: float = 1.0,
 ) -> list[dict[str, Any]]:
     """An optimizer's groups. A pretrained ViT loses what it knows at a rate that suits its head, or any other network.
 
     Args:
         vit_rate: the factor on the learning rate of a pretrained ViT's blocks.
         vit_frozen: this share of its blocks, counted from the input, is frozen, which saves their backward pass.
+        vit_head_rate: the factor for its head.
     """
-    vit, slow = vision_transformer(network), set()
+    vit, slow, rate = vision_transformer(network), set(), 1.0
     if pretrained and vit is not None:
         frozen = round(vit_frozen * len(vit.blocks))
         vit.requires_grad_(not frozen)
         for part in (*vit.blocks[frozen:], vit.norm, vit.fc_norm, vit.head):
             part.requires_grad_(True)
-        slow = set(vit.parameters()) - set(vit.head.parameters())
+        slow, rate = set(vit.parameters()) - set(vit.head.parameters()), vit_head_rate
     trained = [parameter for parameter in network.parameters() if parameter.requires_grad]
     return [
-        {"params": [parameter for parameter in trained if parameter not in slow], "lr": learning_rate},
+        {"params": [parameter for parameter in trained if parameter not in slow], "lr": learning_rate * rate},
         {"params": [parameter for parameter in trained if parameter in slow], "lr": learning_rate * vit_rate},
     ]

@@ -11,6 +11,9 @@ from monai_ssl_plugin.errors import InputError
 from monai_ssl_plugin.files import atomic
 from monai_ssl_plugin.progress import log
 
+# A head or a few biases fit another architecture by chance, and would leave it untrained.
+LEAST_SHARE = 0.05
+
 
 def save_tensors(path: Path, content: Any) -> None:
     # Through a file object, torch stores no file name, and a full disk gives its plain error.
@@ -41,8 +44,9 @@ def take_weights(network: torch.nn.Module, offered: Mapping[str, Any], leave: Co
     taken = {
         k: v for k, v in offered.items() if k in own and k not in leave and own[k].shape == getattr(v, "shape", None)
     }
-    if not any(name in taken for name, _ in network.named_parameters()):
-        raise InputError("none of the given weights fits this network. Use the size and network that they come from")
+    sizes = {name: parameter.numel() for name, parameter in network.named_parameters()}
+    if sum(size for name, size in sizes.items() if name in taken) < LEAST_SHARE * sum(sizes.values()):
+        raise InputError("the given weights don't fit this network. Use the size and backbone that they come from")
     network.load_state_dict(taken, strict=False)
     fresh = [name for name in own if name not in taken]
     rest = f" These start afresh: {', '.join(fresh[:12])}{', ...' * (len(fresh) > 12)}." if fresh else ""

@@ -24,7 +24,7 @@ compile: false
 tensorboard: false
 start_from: null
 
-# Null takes the value from `methods`, else from `sizes`.
+# Null takes the value from `methods`, else from `sizes`, else from `defaults`.
 pretrained: null
 epochs: null
 steps_per_epoch: null
@@ -32,6 +32,7 @@ batch_size: null
 learning_rate: null
 backbone: null
 image_size: null
+frozen_stages: null
 tile_mpp: null
 tiles: null
 tiles_per_step: null
@@ -43,6 +44,7 @@ modality_dropout: null
 mh_complete: null
 rg_direction: null
 rg_magnitude: null
+pool_logits: null
 
 weight_decay: 0.01
 ema_decay: 0.99
@@ -54,28 +56,28 @@ cmb_weight: 0.5
 fmc_weight: 0.1
 
 methods:
-  auto:
-    {paths: mgiml, complete_only: false, modality_dropout: 0, mh_complete: true, rg_direction: false, rg_magnitude: true}
-  paper:
-    {paths: mgiml, complete_only: false, modality_dropout: 0, mh_complete: true, rg_direction: true, rg_magnitude: true}
-  supervised:
-    {paths: separate, complete_only: false, modality_dropout: 0, mh_complete: false, rg_direction: false, rg_magnitude: false}
-  complete_only:
-    {paths: plain, complete_only: true, modality_dropout: 0, mh_complete: false, rg_direction: false, rg_magnitude: false}
-  modality_dropout:
-    {paths: plain, complete_only: false, modality_dropout: 0.5, mh_complete: false, rg_direction: false, rg_magnitude: false}
+  auto: {paths: mgiml, mh_complete: true, rg_magnitude: true}
+  paper: {paths: mgiml, mh_complete: true, rg_direction: true, rg_magnitude: true, pool_logits: false}
+  supervised: {paths: separate}
+  complete_only: {paths: plain, complete_only: true, pool_logits: false}
+  modality_dropout: {paths: plain, modality_dropout: 0.5}
 
 sizes:
   tiny:
     {epochs: 3, steps_per_epoch: 15, batch_size: 8, learning_rate: 0.002, pretrained: false, backbone: test_resnet,
      image_size: 48, tile_mpp: 2.0, tiles: 4, tiles_per_step: 2, memory_items: 16, rotation_interval: 4}
   small:
-    {epochs: 5, steps_per_epoch: 140, batch_size: 32, learning_rate: 0.001, pretrained: true, backbone: resnet18.a1_in1k,
-     image_size: 64, tile_mpp: 2.0, tiles: 16, tiles_per_step: 2, memory_items: 64, rotation_interval: 8}
+    {epochs: 4, steps_per_epoch: 100, batch_size: 32, learning_rate: 0.0002, pretrained: true,
+     backbone: convnext_tiny.fb_in22k, image_size: 96, frozen_stages: 2, tile_mpp: 2.0, tiles: 16, tiles_per_step: 2,
+     memory_items: 64, rotation_interval: 8}
   paper:
     {epochs: 50, steps_per_epoch: 100, batch_size: 8, learning_rate: 0.0001, pretrained: true,
      backbone: swin_tiny_patch4_window7_224.ms_in1k, image_size: 224, tile_mpp: 0.5, tiles: 32, tiles_per_step: 4,
      memory_items: 512, rotation_interval: 1, gpu_gib: 14}
+
+defaults:
+  {complete_only: false, modality_dropout: 0, mh_complete: false, rg_direction: false, rg_magnitude: false,
+   pool_logits: true, frozen_stages: 0}
 
 experiment:
   _target_: monai_ssl_plugin.bundle.TrainingRun
@@ -93,6 +95,8 @@ network_def:
   dropout: $@options.dropout
   late_fusion: $@options.paths == 'separate'
   memory_items: $@options.memory_items if @options.mh_complete else 0
+  frozen_stages: $@options.frozen_stages if @options.pretrained or @options.start_from else 0
+  pool_logits: $@options.pool_logits
 network: $@experiment.prepare_network(@network_def)
 teacher:
   _target_: monai_ssl_plugin.handlers.EMATeacher

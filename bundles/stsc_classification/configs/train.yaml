@@ -24,7 +24,7 @@ compile: false
 tensorboard: false
 start_from: null
 
-# Null takes the value from `methods`, else from `sizes`. Null flips are planned from the data.
+# Null takes the value from `methods`, else from `sizes`, else from `defaults`. Null flips are planned from the data.
 pretrained: null
 epochs: null
 steps_per_epoch: null
@@ -42,28 +42,35 @@ consistency_weight: null
 spatial_weight: null
 temporal_weight: null
 pseudo_label_weight: null
+confidence: null
+soft_labels: null
+best_teacher: null
 weak_teacher_view: null
 warmup: null
 dropout: null
+patch_dropout: null
+vit_rate: null
+vit_head_rate: null
 test_views: null
 
 weight_decay: 0.01
 ema_decay: 0.99
-vit_rate: 0.04
 vit_frozen: 0.5
 ramp: 0.3
 temporal_start: 0.5
-confidence: 0.8
 
 methods:
-  auto: {spatial_weight: 0, temporal_weight: 0, pseudo_label_weight: 0, weak_teacher_view: false, warmup: 0.25}
+  auto:
+    {consistency_weight: 0, spatial_weight: 0, temporal_weight: 0, pseudo_label_weight: 1, confidence: 0,
+     soft_labels: true, best_teacher: true, weak_teacher_view: true, warmup: 0.4, unlabeled_share: 0.75}
   fixmatch:
     {consistency_weight: 0, spatial_weight: 0, temporal_weight: 0, pseudo_label_weight: 1, weak_teacher_view: true,
      warmup: 0.25}
-  paper: {pseudo_label_weight: 0, weak_teacher_view: false, warmup: 0}
-  src: {temporal_weight: 0, pseudo_label_weight: 0, weak_teacher_view: false, warmup: 0}
-  mean_teacher: {spatial_weight: 0, temporal_weight: 0, pseudo_label_weight: 0, weak_teacher_view: false, warmup: 0}
-  supervised: {unlabeled_share: 0, pseudo_label_weight: 0, weak_teacher_view: false, warmup: 0}
+  # The relation terms compare whole feature maps, so no patch is dropped.
+  paper: {patch_dropout: 0}
+  src: {temporal_weight: 0, patch_dropout: 0}
+  mean_teacher: {spatial_weight: 0, temporal_weight: 0}
+  supervised: {unlabeled_share: 0}
 
 sizes:
   tiny:
@@ -72,15 +79,19 @@ sizes:
      backbone_3d: resnet10, width_3d: 0.125, volume_size: 16,
      class_weight_power: 0.5, consistency_weight: 1, spatial_weight: 1, temporal_weight: 1}
   small:
-    {epochs: 4, steps_per_epoch: 75, batch_size: 36, unlabeled_share: 0.33, learning_rate: 0.001, pretrained: true,
-     backbone: vit_small_patch14_dinov2.lvd142m, image_size: 98, dropout: 0,
+    {epochs: 5, steps_per_epoch: 100, batch_size: 32, unlabeled_share: 0.33, learning_rate: 0.001,
+     pretrained: true, backbone: vit_small_patch14_dinov2.lvd142m, image_size: 98, dropout: 0,
      test_views: 2, backbone_3d: resnet10, width_3d: 0.25, volume_size: 32,
      class_weight_power: 0.5, consistency_weight: 10, spatial_weight: 10, temporal_weight: 10}
   paper:
-    {epochs: 100, steps_per_epoch: 120, batch_size: 48, unlabeled_share: 0.75, learning_rate: 0.0001, pretrained: true,
-     backbone: densenet121.ra_in1k, image_size: 224, dropout: 0.2, test_views: 4,
+    {epochs: 100, steps_per_epoch: 120, batch_size: 48, unlabeled_share: 0.75, learning_rate: 0.0001,
+     pretrained: true, backbone: densenet121.ra_in1k, image_size: 224, dropout: 0.2, test_views: 4,
      backbone_3d: DenseNet121, width_3d: 1, volume_size: 64,
      class_weight_power: 1, consistency_weight: 1, spatial_weight: 1, temporal_weight: 1, gpu_gib: 10}
+
+defaults:
+  {pseudo_label_weight: 0, confidence: 0.8, soft_labels: false, best_teacher: false, weak_teacher_view: false,
+   warmup: 0, patch_dropout: 0.5, vit_rate: 0.03, vit_head_rate: 0.3}
 
 experiment:
   _target_: monai_ssl_plugin.bundle.TrainingRun
@@ -98,7 +109,10 @@ network_def:
   pretrained: $@options.pretrained
   dropout: $@options.dropout
   width: $@options.width_3d
-network: $@experiment.prepare_network(@network_def)
+network:
+  _target_: monai_ssl_plugin.networks.drop_patches
+  network: $@experiment.prepare_network(@network_def)
+  share: $@options.patch_dropout
 teacher:
   _target_: monai_ssl_plugin.handlers.EMATeacher
   student: "@network"
@@ -112,6 +126,7 @@ optimizer:
     pretrained: $bool(@options.pretrained or @options.start_from)
     vit_rate: $@options.vit_rate
     vit_frozen: $@options.vit_frozen
+    vit_head_rate: $@options.vit_head_rate
   weight_decay: $@options.weight_decay
   fused: true
 ramps:
@@ -129,7 +144,7 @@ ramps:
     _target_: monai_ssl_plugin.handlers.WeightRamp
     weight: $@options.pseudo_label_weight
     start: $@options.warmup
-    end: $@options.warmup + @options.ramp / 3
+    end: $@options.warmup + (0 if @options.best_teacher else @options.ramp / 3)
   temporal:
     _target_: monai_ssl_plugin.handlers.WeightRamp
     weight: $@options.temporal_weight
@@ -146,6 +161,7 @@ loss:
   class_weights: $@class_weights.to(@options.device)
   multi_label: $@plan.multi_label
   confidence: $@options.confidence
+  soft_labels: $@options.soft_labels
 
 train:
   images: $@experiment.task.dataset(@experiment.cases.labeled() + @experiment.unlabeled)
@@ -161,6 +177,7 @@ train:
     steps: $@options.steps_per_epoch
     carry: $@options.temporal_weight > 0
     carry_from: $int(@options.temporal_start * @options.epochs * @options.steps_per_epoch)
+    unlabeled_from: $int(@options.warmup * @options.epochs * @options.steps_per_epoch)
     seed: $@options.seed
   dataloader:
     _target_: torch.utils.data.DataLoader
@@ -177,7 +194,7 @@ train:
   weak_augment: {_target_: monai_ssl_plugin.transforms.RandBatchAffine, degrees: 0, zoom: 1, shift: 0, flips: $@plan.flips}
   step:
     _target_: monai_ssl_plugin.methods.STSCStep
-    teacher: $@teacher.network
+    teacher: $monai_ssl_plugin.handlers.best_so_far(@train#best) if @options.best_teacher else @teacher.network
     student_view: "@train#augment"
     teacher_view: $@train#weak_augment if @options.weak_teacher_view else @train#augment
     ramps: "@ramps"
