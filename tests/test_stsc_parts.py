@@ -56,6 +56,13 @@ def test_soft_pseudo_labels_leave_a_student_that_agrees_alone(multi_label):
         assert (student.grad.abs().max() < 1e-6) == soft
 
 
+def test_a_pseudo_labeled_case_weighs_as_its_expected_class():
+    student, weights = torch.zeros(1, 2), torch.tensor([1.0, 5.0])
+    teacher = torch.tensor([[0.75, 0.25]])
+    assert PseudoLabelLoss(0, False, True, weights)(student, teacher.log()) == pytest.approx(2 * math.log(2))
+    assert PseudoLabelLoss(0, True, True, weights)(student, teacher.logit()) == pytest.approx(1.5 * math.log(2))
+
+
 def test_the_best_teacher_changes_only_when_val_improves():
     network, scores = torch.nn.Linear(1, 1, bias=False), iter([0.7, 0.6, 0.8])
     best = BestModel(network, lambda: next(scores))

@@ -56,21 +56,35 @@ class PseudoLabelLoss(nn.Module):
         threshold: the probability that an answer needs.
         multi_label: judge each class on its own, as present or absent.
         soft: learn the teacher's probabilities, not only its answer. With threshold 0 this is distillation.
+        class_weights: a case weighs as the classes that the teacher expects do, so common classes don't fill the loss.
     """
 
-    def __init__(self, threshold: float = 0.8, multi_label: bool = False, soft: bool = False) -> None:
+    class_weights: torch.Tensor | None
+
+    def __init__(
+        self,
+        threshold: float = 0.8,
+        multi_label: bool = False,
+        soft: bool = False,
+        class_weights: torch.Tensor | None = None,
+    ) -> None:
         super().__init__()
+        self.register_buffer("class_weights", class_weights, persistent=False)
         self.threshold, self.multi_label, self.soft = threshold, multi_label, soft
         self.figures: dict[str, torch.Tensor] = {}
 
     def forward(self, student_logits: torch.Tensor, teacher_logits: torch.Tensor) -> torch.Tensor:
         guess = probabilities(teacher_logits.detach(), self.multi_label)
-        if _independent_classes(guess, self.multi_label):
+        independent = _independent_classes(guess, self.multi_label)
+        if independent:
             confidence, answers = torch.maximum(guess, 1 - guess), guess.round()
             cross_entropy: Callable = F.binary_cross_entropy_with_logits
         else:
             (confidence, answers), cross_entropy = guess.max(1), F.cross_entropy
         losses = cross_entropy(student_logits.float(), guess if self.soft else answers, reduction="none")
+        if self.class_weights is not None:
+            weighted = (guess.movedim(1, -1) * self.class_weights.to(guess.device)).movedim(-1, 1)
+            losses = losses * (weighted + 1 - guess if independent else weighted.sum(1))
         confident = (confidence >= self.threshold).float()
         self.figures = {"confident_share": confident.mean()}
         return (losses * confident).mean()

@@ -67,7 +67,7 @@ class STSCLoss(nn.Module):
     Args:
         ramps: the weight of each of ``consistency``, ``spatial``, ``temporal`` and ``pseudo_label``.
         confidence: the probability that a pseudo-label needs.
-        soft_labels: pseudo-labels are the teacher's probabilities.
+        soft_labels: pseudo-labels are the teacher's probabilities, and take the class weights.
     """
 
     class_weights: torch.Tensor
@@ -86,7 +86,9 @@ class STSCLoss(nn.Module):
         self.consistency = PredictionConsistencyLoss(class_weights / class_weights.mean(), multi_label)
         self.spatial = RelationConsistencyLoss()
         self.temporal = TemporalConsistencyLoss()
-        self.pseudo_label = PseudoLabelLoss(confidence, multi_label, soft_labels)
+        self.pseudo_label = PseudoLabelLoss(
+            confidence, multi_label, soft_labels, class_weights if soft_labels else None
+        )
         self.figures: dict[str, torch.Tensor] = {}
 
     def forward(self, output: tuple[torch.Tensor, torch.Tensor], targets: ClassTargets) -> torch.Tensor:

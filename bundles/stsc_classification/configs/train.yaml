@@ -66,10 +66,10 @@ methods:
   fixmatch:
     {consistency_weight: 0, spatial_weight: 0, temporal_weight: 0, pseudo_label_weight: 1, weak_teacher_view: true,
      warmup: 0.25}
-  # The relation terms compare whole feature maps, so no patch is dropped.
+  # As published, these compare whole images, so no patch is dropped.
   paper: {patch_dropout: 0}
   src: {temporal_weight: 0, patch_dropout: 0}
-  mean_teacher: {spatial_weight: 0, temporal_weight: 0}
+  mean_teacher: {spatial_weight: 0, temporal_weight: 0, patch_dropout: 0}
   supervised: {unlabeled_share: 0}
 
 sizes:
