@@ -151,8 +151,9 @@ def test_memory_losses_equal_naive_loops():
 
 @pytest.mark.parametrize("paths", ["mgiml", "separate", "plain"])
 @pytest.mark.parametrize("present", [[[1, 0], [1, 0]], [[0, 1], [0, 1]], [[1, 0], [0, 1]], [[1, 1], [1, 0]]])
-def test_any_batch_mix_trains(paths, present):
-    network = grader("test_resnet", 2, 48, late_fusion=paths == "separate", memory_items=4)
+@pytest.mark.parametrize(("backbone", "frozen"), [("test_resnet", 0), ("test_convnext", 2)])
+def test_any_batch_mix_trains(paths, present, backbone, frozen):
+    network = grader(backbone, 2, 48, late_fusion=paths == "separate", memory_items=4, frozen_stages=frozen)
     method = GradingMethod(network, torch.ones(2), paths)
     loss = method(method.paths(patients(present), torch.arange(2)))
     if method.rotation:

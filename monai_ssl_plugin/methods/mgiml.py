@@ -131,7 +131,7 @@ class GradingMethod:
             if not isinstance(network, MGIMLGrader):
                 raise InputError("MGIML needs an MGIMLGrader. Train another network with --method modality_dropout")
             if direction:
-                shared = list(network.shared.parameters())
+                shared = [parameter for parameter in network.shared.parameters() if parameter.requires_grad]
                 self.rotation = RGHomogenize(network.channels, network.tokens, shared, rotation_lr, rotation_interval)
             # Passed as a function, the RotEblock stays out of the parameters that DDP and the optimizer look after.
             self.paths = MGIMLPaths(network, self.rotation.forward if self.rotation else None)
