@@ -56,7 +56,7 @@ cmb_weight: 0.5
 fmc_weight: 0.1
 
 methods:
-  auto: {paths: mgiml, mh_complete: true, rg_magnitude: true}
+  auto: {paths: mgiml, rg_magnitude: true}
   paper: {paths: mgiml, mh_complete: true, rg_direction: true, rg_magnitude: true, pool_logits: false}
   supervised: {paths: separate}
   complete_only: {paths: plain, complete_only: true, pool_logits: false}
