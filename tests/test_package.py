@@ -68,6 +68,7 @@ def test_compare_gives_paired_verdicts_and_resumes(trained, tmp_path, capsys):
     data, out = trained("stsc") / "eval/generated_data", tmp_path / "out"
     arguments = ["compare", "stsc", str(data), str(out), "--seeds=2", "--other-seeds=1", "--unlabeled-fractions", "0.5"]
     arguments += ["--size", "tiny", "--epochs", "2", "--steps_per_epoch", "3", "--labeled_fraction", "0.5"]
+    capsys.readouterr()
     assert main(arguments) == 0
     printed, written = capsys.readouterr().out, (out / "auto/seed1/models/model.pt").stat().st_mtime_ns
     rows = {row["name"]: row for row in read_json(out / "results.json")["rows"] if row["figure"] == "auc"}

@@ -26,9 +26,9 @@ def torchrun(*arguments):
     return result.stdout
 
 
-@pytest.mark.parametrize("bundle", BUNDLES)
-def test_two_ranks_train_in_step_and_evaluate_as_one(tmp_path, bundle):
-    run, keys = tmp_path / "run", {"size": "tiny", "method": "paper", "epochs": 3, "steps_per_epoch": 5}
+@pytest.mark.parametrize(("bundle", "method"), [*((bundle, "paper") for bundle in BUNDLES), ("stsc", "auto")])
+def test_two_ranks_train_in_step_and_evaluate_as_one(tmp_path, bundle, method):
+    run, keys = tmp_path / "run", {"size": "tiny", "method": method, "epochs": 3, "steps_per_epoch": 5}
     original = yaml.safe_load(train_config(bundle).read_text("utf-8"))["run"][0]
     (tmp_path / "args.json").write_text(json.dumps({"imports": IMPORTS, "run": [original, DUMP]}))
     printed = torchrun(

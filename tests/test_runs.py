@@ -31,6 +31,7 @@ from helpers import (
 )
 
 from monai_ssl_plugin import CaseDataset
+from monai_ssl_plugin.bundle.run_folder import FORMAT_VERSION
 from monai_ssl_plugin.data.detection_plan import plan_detection
 from monai_ssl_plugin.errors import InputError
 from monai_ssl_plugin.scoring.bootstrap import without_draws
@@ -139,8 +140,9 @@ def test_a_run_s_own_config_trains_the_same_model(tmp_path):
 
 
 @pytest.mark.parametrize("bundle", BUNDLES)
-def test_a_stored_run_of_format_1_opens(tmp_path, bundle):
-    ZipFile(ROOT / "tests/stored/format1.zip").extractall(tmp_path)
+@pytest.mark.parametrize("version", range(1, FORMAT_VERSION + 1))
+def test_a_stored_run_opens(tmp_path, version, bundle):
+    ZipFile(ROOT / f"tests/stored/format{version}.zip").extractall(tmp_path)
     run = tmp_path / bundle
     stored, now = read_rows(run / "expected.csv"), predict(run, run / "data", tmp_path / "out")
     column = next(name for name in stored[0] if name.startswith(("p_", "prob")))

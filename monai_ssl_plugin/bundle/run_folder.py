@@ -15,7 +15,7 @@ from monai_ssl_plugin.files import write_json
 from monai_ssl_plugin.progress import log
 from monai_ssl_plugin.shipped import MODEL
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 GENERATED_DATA = "eval/generated_data"
 RECORD = "state/run.json"
 
@@ -42,7 +42,7 @@ def stored_presets(folder: Path, method: str, size: str) -> dict[str, Any] | Non
     """The values that a run of this method and size took for its null keys, if the folder holds one."""
     record = _record(folder)
     if record and (record["settings"]["method"], record["settings"]["size"]) == (method, size):
-        return record.get("presets", record["settings"])
+        return record.get("presets", record["settings"])  # format 1 has only the settings
     return None
 
 

@@ -19,8 +19,9 @@ from monai_ssl_plugin.shipped import bundle_job
 def compressible(content):
     """Large tensors repeat their first values, which keeps the archive small."""
     if isinstance(content, dict):
-        for value in content.values():
-            compressible(value)
+        for key, value in content.items():
+            if key != "found":  # the scout's detections must stay boxes
+                compressible(value)
     elif isinstance(content, torch.Tensor) and content.numel() > 61:
         content.copy_(content.flatten()[torch.arange(content.numel()) % 61].view(content.shape))
     return content
@@ -41,7 +42,7 @@ def write_data(bundle, folder):
 
 with tempfile.TemporaryDirectory() as scratch, tempfile.TemporaryDirectory() as runs:
     for bundle in BUNDLES:
-        run, keys = Path(runs) / bundle, {"method": "paper", **BRIEF}
+        run, keys = Path(runs) / bundle, {"method": "auto", **BRIEF}
         write_data(bundle, run / "data")
         train(bundle, run, dataset_dir=run / "data", cache_dir=scratch, **keys)
         for name in ("models/model.pt", "state/checkpoint.pt"):
