@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN = .venv/bin
 
-.PHONY: demo test benchmark
+.PHONY: demo test benchmark versions
 
 demo: .venv/installed
 	rm -rf runs/demo
@@ -18,7 +18,13 @@ test: .venv/installed
 benchmark: .venv/installed
 	$(BIN)/python -m benchmarks
 
-.venv/installed: setup.cfg
-	$(PYTHON) -m venv .venv
+# Moves constraints.txt to the latest releases that pyproject.toml allows. Commit it once `make test` passes.
+versions:
+	$(PYTHON) -m venv --clear .venv
 	$(BIN)/python -m pip install --quiet -e ".[dev]"
+	$(BIN)/python tools/write_versions.py
+
+.venv/installed: pyproject.toml constraints.txt
+	$(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install --quiet --constraint constraints.txt --build-constraint constraints.txt -e ".[dev]"
 	touch $@

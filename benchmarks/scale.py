@@ -11,9 +11,9 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from monai_ssl_plugin.cases.grid import Grid
-from monai_ssl_plugin.cases.volumes import write_volume
 from monai_ssl_plugin.files import write_csv
+from monai_ssl_plugin.formats.grid import Grid
+from monai_ssl_plugin.formats.volumes import write_volume
 from monai_ssl_plugin.shipped import bundle_folder
 
 Commands = Iterator[tuple[str, list[Any]]]

@@ -8,12 +8,13 @@ import numpy as np
 import torch
 import torch.nn.functional as F
 
-from monai_ssl_plugin.cases.case import Case, Marks
+from monai_ssl_plugin.cases.case import Case
 from monai_ssl_plugin.cases.checks import inspect_cases
-from monai_ssl_plugin.cases.grid import Grid
-from monai_ssl_plugin.cases.volumes import write_volume
-from monai_ssl_plugin.data.detection_plan import DetectionPlan
 from monai_ssl_plugin.data.volume_prep import Window
+from monai_ssl_plugin.formats.grid import Grid
+from monai_ssl_plugin.formats.marks import Marks
+from monai_ssl_plugin.formats.volumes import write_volume
+from monai_ssl_plugin.jobs.detection.plan import DetectionPlan
 
 LOW, HIGH = -1024.0, 300.0
 
@@ -23,7 +24,7 @@ class Scan:
     case: Case
 
     @classmethod
-    def write(cls, path: Path, size: tuple[int, int, int], spacing: tuple[float, float, float] = (1, 1, 1)) -> "Scan":
+    def write(cls, path: Path, size: tuple[int, int, int], spacing: tuple[float, float, float] = (1, 1, 1)) -> Scan:
         """Smooth anatomy with noise, and three bright boxes."""
         torch.manual_seed(0)
         shape, affine = size[::-1], np.diag([*spacing, 1.0])[:, [2, 1, 0, 3]]

@@ -19,8 +19,8 @@ from benchmarks.stock_detection import retina_net, small_network, zoo_patches
 from benchmarks.timing import Contest, Setting
 from monai_ssl_plugin.cases.case import Case, Cohort
 from monai_ssl_plugin.cases.checks import inspect_cases
-from monai_ssl_plugin.data.classification_plan import plan_classification
 from monai_ssl_plugin.inferers.precision import place
+from monai_ssl_plugin.jobs.classification.plan import plan_classification
 
 STEPS = 20
 

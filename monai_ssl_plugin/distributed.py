@@ -37,7 +37,7 @@ def rank() -> int:
     return dist.get_rank() if world_size() > 1 else 0
 
 
-def gather(value: Result) -> list[Result]:
+def gather[Result](value: Result) -> list[Result]:
     """Every rank's value, on every rank."""
     values = [value] * world_size()
     if world_size() > 1:
@@ -45,7 +45,7 @@ def gather(value: Result) -> list[Result]:
     return values
 
 
-def on_first_rank(work: Callable[[], Result]) -> Result:
+def on_first_rank[Result](work: Callable[[], Result]) -> Result:
     """Do the work once. Every rank gets its result, or its ``InputError``."""
     outcome: Any = None
     if rank() == 0:

@@ -22,7 +22,7 @@ def progress(items: Iterable[Any] | None, title: str, total: int | None = None, 
     return tqdm(items, desc=title, total=total, initial=initial, disable=quiet, leave=False, delay=0.5)
 
 
-def attempt_all(
+def attempt_all[Item, Result](
     work: Callable[[Item], Result], items: Sequence[Item], title: str, threads: int = 4
 ) -> list[Result | InputError]:
     """Run ``work`` on every item, in order. An item with bad input gives its error in place of a result."""

@@ -21,9 +21,9 @@ from helpers import (
 )
 
 from monai_ssl_plugin.cases.cohort import split_cohort
-from monai_ssl_plugin.cases.generated import generate_classification
 from monai_ssl_plugin.cli import main
 from monai_ssl_plugin.errors import InputError
+from monai_ssl_plugin.jobs.classification.generated import generate_classification
 
 
 def change(table, row=1, **cells):

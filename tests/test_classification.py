@@ -5,8 +5,8 @@ import torch
 from helpers import BRIEF, ball_scan, edit_rows, history, predict, read_json, read_rows, train, write_image, write_rows
 from PIL import Image
 
-from monai_ssl_plugin.cases.generated import generate_classification
 from monai_ssl_plugin.errors import InputError
+from monai_ssl_plugin.jobs.classification.generated import generate_classification
 
 
 @pytest.fixture

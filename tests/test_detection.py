@@ -23,9 +23,9 @@ from helpers import (
 )
 
 from monai_ssl_plugin import CaseDataset, LesionPatches
-from monai_ssl_plugin.data.detection_plan import plan_detection
 from monai_ssl_plugin.errors import InputError
 from monai_ssl_plugin.geometry.boxes import centers_and_sizes
+from monai_ssl_plugin.jobs.detection.plan import plan_detection
 
 
 def test_the_top_mark_is_on_the_ball_in_any_format_and_orientation(ball_run, tmp_path):

@@ -7,8 +7,8 @@ import pytest
 import SimpleITK as sitk
 from helpers import ball_scan, blank_scan, center_of, like, load, predict, read_json, read_rows, write_image
 
-from monai_ssl_plugin.cases.nndetection_export import write_boxes
 from monai_ssl_plugin.errors import InputError
+from monai_ssl_plugin.jobs.detection.nndetection import write_boxes
 
 
 @pytest.fixture

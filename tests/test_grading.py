@@ -19,10 +19,10 @@ from helpers import (
 from PIL import Image
 
 from monai_ssl_plugin.cases.case import Case, Cohort
-from monai_ssl_plugin.cases.generated import generate_grading
-from monai_ssl_plugin.cases.slides import tissue_tiles
-from monai_ssl_plugin.data.grading_plan import grade_order, hide_modalities, plan_grading
 from monai_ssl_plugin.errors import InputError
+from monai_ssl_plugin.formats.slides import tissue_tiles
+from monai_ssl_plugin.jobs.grading.generated import generate_grading
+from monai_ssl_plugin.jobs.grading.plan import grade_order, hide_modalities, plan_grading
 
 
 def write_slide(path, side, mpp=0.5, seed=0):

@@ -25,8 +25,8 @@ from helpers import (
 from PIL import Image
 
 from monai_ssl_plugin.cases.cohort import split_cohort
-from monai_ssl_plugin.cases.images import read_image
 from monai_ssl_plugin.errors import InputError
+from monai_ssl_plugin.formats.images import read_image
 
 SPACING = np.array([0.8, 1.0, 1.6])
 

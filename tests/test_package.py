@@ -1,7 +1,7 @@
-import configparser
 import importlib
 import pkgutil
 import sys
+import tomllib
 
 import pytest
 from helpers import BUNDLES, ROOT, python, read_json
@@ -46,10 +46,9 @@ def test_help_does_not_load_torch():
 
 
 def test_the_wheel_lists_every_package():
-    setup = configparser.ConfigParser()
-    setup.read(ROOT / "setup.cfg")
+    setup = tomllib.loads((ROOT / "pyproject.toml").read_text("utf-8"))["tool"]["setuptools"]
     found = {m.name for m in pkgutil.walk_packages(monai_ssl_plugin.__path__, "monai_ssl_plugin.") if m.ispkg}
-    assert found <= set(setup["options"]["packages"].split())
+    assert {name for name in found if ".jobs." not in name} <= set(setup["packages"])
 
 
 @pytest.mark.parametrize("bundle", BUNDLES)

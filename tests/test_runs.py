@@ -32,9 +32,9 @@ from helpers import (
 
 from monai_ssl_plugin import CaseDataset
 from monai_ssl_plugin.bundle.run_folder import FORMAT_VERSION
-from monai_ssl_plugin.data.detection_plan import plan_detection
 from monai_ssl_plugin.errors import InputError
-from monai_ssl_plugin.scoring.bootstrap import without_draws
+from monai_ssl_plugin.jobs.detection.plan import plan_detection
+from monai_ssl_plugin.metrics.bootstrap import without_draws
 
 
 def assert_same_weights(first, second):

@@ -7,11 +7,11 @@ from helpers import SHARED, lesion_row, needs_shared, write_rows
 from sklearn.metrics import balanced_accuracy_score, cohen_kappa_score, f1_score, roc_auc_score
 
 from monai_ssl_plugin import FROCMetric
-from monai_ssl_plugin.cases.case import Marks
 from monai_ssl_plugin.cli import main
-from monai_ssl_plugin.scoring.classes import choose_thresholds, class_metrics
-from monai_ssl_plugin.scoring.froc import froc, judge_scan
-from monai_ssl_plugin.scoring.paired import Score, estimate, paired_difference, verdict
+from monai_ssl_plugin.formats.marks import Marks
+from monai_ssl_plugin.metrics.classes import choose_thresholds, class_metrics
+from monai_ssl_plugin.metrics.froc import froc, judge_scan
+from monai_ssl_plugin.metrics.paired import Score, estimate, paired_difference, verdict
 
 
 def marks(*rows):

@@ -7,9 +7,9 @@ import pytest
 import torch
 from helpers import BRIEF, BUNDLES, SHARED, edit_rows, needs_shared, predict, read_json, read_rows, train
 
-from monai_ssl_plugin.cases.generated import generate_classification
 from monai_ssl_plugin.cli import main
 from monai_ssl_plugin.errors import InputError
+from monai_ssl_plugin.jobs.classification.generated import generate_classification
 
 
 @pytest.fixture(params=BUNDLES)

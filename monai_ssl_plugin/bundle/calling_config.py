@@ -21,7 +21,7 @@ Caller = TypeVar("Caller")
 ENTRY_POINTS = {"initialize", "run", "finalize", "_meta_"}
 
 
-def _caller(kind: type[Caller]) -> Caller | None:
+def _caller[Caller](kind: type[Caller]) -> Caller | None:
     frame = inspect.currentframe()
     while frame and not isinstance(frame.f_locals.get("self"), kind):
         frame = frame.f_back

@@ -12,15 +12,15 @@ from monai_ssl_plugin.bundle.trained import GENERATED_SOURCE, data_source
 from monai_ssl_plugin.cases.case import Cohort
 from monai_ssl_plugin.cases.cohort import read_checked
 from monai_ssl_plugin.cases.splits import without_copies
-from monai_ssl_plugin.cases.tables import Table
 from monai_ssl_plugin.data.cache import content_key
 from monai_ssl_plugin.errors import InputError, refuse
 from monai_ssl_plugin.files import write_csv, write_json
+from monai_ssl_plugin.formats.tables import Table
 from monai_ssl_plugin.inferers.evaluator import CaseEvaluator
+from monai_ssl_plugin.jobs.task import Task
+from monai_ssl_plugin.metrics.bootstrap import draws_of, without_draws
 from monai_ssl_plugin.progress import log
 from monai_ssl_plugin.report.page import Section, format_cell, write_page
-from monai_ssl_plugin.scoring.bootstrap import draws_of, without_draws
-from monai_ssl_plugin.tasks import Task
 
 SPLITS_FILE = "eval/splits.csv"
 

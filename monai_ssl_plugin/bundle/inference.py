@@ -9,8 +9,8 @@ from monai_ssl_plugin.cases.layouts import read_cases
 from monai_ssl_plugin.errors import InputError, ProblemsError, refuse
 from monai_ssl_plugin.files import write_csv
 from monai_ssl_plugin.inferers.evaluator import CaseEvaluator
+from monai_ssl_plugin.jobs.task import Task
 from monai_ssl_plugin.progress import log
-from monai_ssl_plugin.tasks import Task
 
 
 class NewCases:

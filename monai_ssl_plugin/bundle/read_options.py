@@ -13,14 +13,14 @@ from monai_ssl_plugin import distributed
 from monai_ssl_plugin.bundle.calling_config import calling_parser, refuse_unknown_overrides, typed_text
 from monai_ssl_plugin.bundle.run_folder import stored_presets, stored_setting
 from monai_ssl_plugin.errors import InputError, ProblemsError, nearest_name
-from monai_ssl_plugin.options import Options, TrainingOptions
+from monai_ssl_plugin.jobs.options import Options, TrainingOptions
 
 AnyOptions = TypeVar("AnyOptions", bound=Options)
 TRACEBACK_FRAMES = 6
 PATH_KEYS = ("bundle_root", "dataset_dir", "output_dir", "cache_dir", "unlabeled_dir", "start_from")
 
 
-def read_options(
+def read_options[AnyOptions: Options](
     kind: type[AnyOptions], parser: ConfigParser | None = None, typed: dict[str, str] | None = None
 ) -> AnyOptions:
     """A null key takes its value from ``methods``, else ``sizes``, else ``defaults``. ``typed`` overrides keys."""
@@ -67,7 +67,7 @@ def _fitting_size(sizes: dict[str, dict[str, Any]], device: torch.device) -> str
     return fitting[-1] if fitting else "small"
 
 
-def _validated(kind: type[AnyOptions], values: dict[str, Any]) -> AnyOptions:
+def _validated[AnyOptions: Options](kind: type[AnyOptions], values: dict[str, Any]) -> AnyOptions:
     try:
         return kind.model_validate(values)
     except ValidationError as error:

@@ -15,11 +15,12 @@ from monai_ssl_plugin.bundle.run_folder import GENERATED_DATA, check_format
 from monai_ssl_plugin.cases.layouts.source import Source
 from monai_ssl_plugin.errors import InputError
 from monai_ssl_plugin.inferers.precision import place
+from monai_ssl_plugin.jobs.options import Options
+from monai_ssl_plugin.jobs.registry import TASKS
+from monai_ssl_plugin.jobs.task import Task
 from monai_ssl_plugin.networks.weights import class_tensors, load_tensors, take_weights
-from monai_ssl_plugin.options import Options
 from monai_ssl_plugin.progress import log
 from monai_ssl_plugin.shipped import INFERENCE, MODEL
-from monai_ssl_plugin.tasks import TASKS, Task
 
 GENERATED_SOURCE = "No dataset_dir was given, so this is the run's small generated set."
 
@@ -59,7 +60,9 @@ def data_source(task: Task, labels: bool) -> Source:
         if not data.exists():
             raise InputError("give the data: --dataset_dir DATA")
         log.warning(GENERATED_SOURCE)
-    return Source(data, task.job, labels, options.frame, options.lesion_classes if labels else None)
+    return Source(
+        data, task.job, labels, options.frame, options.lesion_classes if labels else None, options.unannotated
+    )
 
 
 def start_from(network: torch.nn.Module, path: Path, classes: list[str]) -> None:

@@ -17,25 +17,26 @@ from monai_ssl_plugin.bundle.run_folder import GENERATED_DATA, RunFolder, finger
 from monai_ssl_plugin.bundle.trained import start_from
 from monai_ssl_plugin.cases.case import Cohort, Job, untrained_classes
 from monai_ssl_plugin.cases.cohort import read_checked, split_cohort
-from monai_ssl_plugin.cases.generated import GENERATORS
 from monai_ssl_plugin.cases.layouts.source import Source
 from monai_ssl_plugin.errors import refuse, require_extra
 from monai_ssl_plugin.handlers.checkpoints import BestModel
 from monai_ssl_plugin.handlers.history import History
 from monai_ssl_plugin.inferers.evaluator import CaseEvaluator
 from monai_ssl_plugin.inferers.precision import place
-from monai_ssl_plugin.options import TrainingOptions
+from monai_ssl_plugin.jobs.options import TrainingOptions
+from monai_ssl_plugin.jobs.registry import GENERATORS, TASKS
 from monai_ssl_plugin.progress import log
 from monai_ssl_plugin.report.page import Section
 from monai_ssl_plugin.report.training import training_section
-from monai_ssl_plugin.tasks import TASKS
 
 GENERATED_NOTICE = "No dataset_dir was given, so this run uses a small generated set. It says nothing about real data."
 
 
 def read_cohort(data: Path, job: Job, options: TrainingOptions) -> tuple[Cohort, list[str]]:
     """The cases that passed their checks, split as the options say, and every problem found."""
-    source = Source(data, job, frame=options.frame, lesion_classes=options.lesion_classes)
+    source = Source(
+        data, job, frame=options.frame, lesion_classes=options.lesion_classes, unannotated=options.unannotated
+    )
     cases, problems = read_checked(source, options.unlabeled_dir)
     fractions = options.labeled_fraction, options.unlabeled_fraction
     cohort = split_cohort(cases, options.data_seed, options.fold, options.folds, *fractions)

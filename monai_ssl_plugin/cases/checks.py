@@ -5,10 +5,12 @@ from dataclasses import replace
 
 import numpy as np
 
-from monai_ssl_plugin.cases.annotations import FRAMES, to_lps
-from monai_ssl_plugin.cases.case import Case, Header, Job, Marks
-from monai_ssl_plugin.cases.images import read_header, read_image
+from monai_ssl_plugin.cases.case import Case, Job
 from monai_ssl_plugin.errors import InputError
+from monai_ssl_plugin.formats.annotations import FRAMES, to_lps
+from monai_ssl_plugin.formats.header import Header
+from monai_ssl_plugin.formats.images import read_header, read_image
+from monai_ssl_plugin.formats.marks import Marks
 from monai_ssl_plugin.progress import attempt_all
 
 

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import ndimage
 
-from monai_ssl_plugin.cases.case import DEFAULT_LABEL, Marks
-from monai_ssl_plugin.cases.grid import Grid
 from monai_ssl_plugin.errors import InputError
+from monai_ssl_plugin.formats.grid import Grid
+from monai_ssl_plugin.formats.marks import DEFAULT_LABEL, Marks
 
 MAX_LESIONS = 10_000
 MAX_MASK_VALUE = 2**16

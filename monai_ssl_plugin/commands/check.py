@@ -10,16 +10,16 @@ from monai_ssl_plugin.bundle.read_options import read_options
 from monai_ssl_plugin.bundle.training import read_cohort
 from monai_ssl_plugin.cases.case import SPLITS, Case, Cohort, class_names, untrained_classes
 from monai_ssl_plugin.cases.checks import describe
-from monai_ssl_plugin.cases.images import read_image, tile_files
 from monai_ssl_plugin.cases.layouts import guess_job
 from monai_ssl_plugin.cases.layouts.source import Source
-from monai_ssl_plugin.cases.slides import is_slide
 from monai_ssl_plugin.data.sampling import evenly
 from monai_ssl_plugin.errors import InputError, nearest_name
+from monai_ssl_plugin.formats.images import read_image, tile_files
+from monai_ssl_plugin.formats.slides import is_slide
+from monai_ssl_plugin.jobs.registry import TASKS
 from monai_ssl_plugin.progress import attempt_all
 from monai_ssl_plugin.report.page import Section, write_page
 from monai_ssl_plugin.shipped import bundle_folder, bundle_job
-from monai_ssl_plugin.tasks import TASKS
 
 DRAWN_CASES = 48
 

@@ -4,13 +4,13 @@ import json
 from argparse import Namespace
 from pathlib import Path
 
-from monai_ssl_plugin.cases.annotations import read_marks
-from monai_ssl_plugin.cases.case import NO_MARKS
-from monai_ssl_plugin.cases.tables import Table, column_key
 from monai_ssl_plugin.errors import InputError, refuse
+from monai_ssl_plugin.formats.annotations import read_marks
+from monai_ssl_plugin.formats.marks import NO_MARKS
+from monai_ssl_plugin.formats.tables import Table, column_key
+from monai_ssl_plugin.metrics.bootstrap import without_draws
+from monai_ssl_plugin.metrics.froc import froc, judge_scan
 from monai_ssl_plugin.progress import log
-from monai_ssl_plugin.scoring.bootstrap import without_draws
-from monai_ssl_plugin.scoring.froc import froc, judge_scan
 
 ID_COLUMNS = ("seriesuid", "id")
 

@@ -1,9 +1,8 @@
 """Plans, the cache, and the data sets and samplers that training draws from."""
 
 from monai_ssl_plugin.data.cache import CaseDataset
-from monai_ssl_plugin.data.classification_plan import class_weights
 from monai_ssl_plugin.data.patches import LesionPatches, collate_patches
-from monai_ssl_plugin.data.targets import TargetDataset, cohort_sampler
+from monai_ssl_plugin.data.targets import TargetDataset, class_weights, cohort_sampler
 from monai_ssl_plugin.data.two_stream import TwoStreamSampler
 
 __all__ = [

@@ -36,7 +36,7 @@ def cached_array(folder: Path, key: Any, build: Callable[[], np.ndarray]) -> np.
     path = folder / name[:2] / f"{name}.npy"
     try:
         return np.load(path, mmap_mode="r")
-    except (FileNotFoundError, ValueError, EOFError):  # absent, or cut short by a power failure
+    except FileNotFoundError, ValueError, EOFError:  # absent, or cut short by a power failure
         array = build()
         with atomic(path, durable=False) as partial:
             np.save(partial, array)

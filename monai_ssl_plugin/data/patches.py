@@ -2,21 +2,31 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 import torch
 from torch.nn.utils.rnn import pad_sequence
 
 from monai_ssl_plugin import distributed
-from monai_ssl_plugin.cases.grid import turned_sizes
+from monai_ssl_plugin.cases.case import Case
 from monai_ssl_plugin.data.cache import CaseDataset
 from monai_ssl_plugin.data.cutting import crop_patch, cut_patch
-from monai_ssl_plugin.data.detection_plan import DetectionPlan
+from monai_ssl_plugin.formats.grid import Grid, turned_sizes
+from monai_ssl_plugin.formats.marks import Marks
 from monai_ssl_plugin.geometry.anchors import IGNORED, PADDING
 from monai_ssl_plugin.geometry.boxes import centers_and_sizes, corner_boxes
 
 ON_LESION, ON_FALSE_ALARM = 0.5, 0.35
+
+
+class PatchPlan(Protocol):
+    classes: list[str]
+    patch_size: int
+
+    def grid(self, case: Case) -> Grid: ...
+
+    def boxes(self, case: Case, marks: Marks) -> np.ndarray: ...
 
 
 @dataclass
@@ -53,7 +63,7 @@ class LesionPatches(torch.utils.data.Dataset):
     def __init__(
         self,
         scans: CaseDataset,
-        plan: DetectionPlan,
+        plan: PatchPlan,
         steps_per_epoch: int,
         batch_size: int,
         unlabeled_per_batch: int = 0,

@@ -13,13 +13,13 @@ Item = TypeVar("Item")
 PLANNING_CASES = 12
 
 
-def evenly(items: Sequence[Item], count: int) -> list[Item]:
+def evenly[Item](items: Sequence[Item], count: int) -> list[Item]:
     """At most ``count`` items, from the middles of equal stretches."""
     count = min(count, len(items))
     return [items[int(position)] for position in (np.arange(count) + 0.5) * len(items) / max(count, 1)]
 
 
-def read_some(cases: Sequence[Case], read: Callable[[Case], Item]) -> list[Item]:
+def read_some[Item](cases: Sequence[Case], read: Callable[[Case], Item]) -> list[Item]:
     """Cases that fail are passed over: filling the cache reports them all at once."""
     chosen = evenly(cases, PLANNING_CASES)
     outcomes = attempt_all(read, chosen, "Planning", threads=2)

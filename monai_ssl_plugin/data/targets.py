@@ -41,3 +41,12 @@ def cohort_sampler(
     carried = min(round(count * 2 / 3), max(count - 1, 0)) * carry
     streams = np.flatnonzero(labeled).tolist(), np.flatnonzero(~labeled).tolist()
     return TwoStreamSampler(*streams, batch_size - count, count, steps, carried, carry_from, seed, unlabeled_from)
+
+
+def class_weights(truth: np.ndarray, multi_label: bool, power: float) -> torch.Tensor:
+    """Inverse frequencies, to a power. Single-label weights average 1 over cases; multi-label ones weigh positives."""
+    counts = truth.sum(0).clip(min=1)
+    if multi_label:
+        return torch.tensor(((len(truth) - counts).clip(min=1) / counts) ** power).float()
+    weights = counts**-power
+    return torch.tensor(weights / (truth @ weights).mean()).float()

@@ -10,10 +10,10 @@ from pydantic import BaseModel
 from scipy.ndimage import affine_transform
 
 from monai_ssl_plugin.cases.case import Case
-from monai_ssl_plugin.cases.grid import Grid
-from monai_ssl_plugin.cases.images import read_image
 from monai_ssl_plugin.data.sampling import read_some
 from monai_ssl_plugin.errors import InputError
+from monai_ssl_plugin.formats.grid import Grid
+from monai_ssl_plugin.formats.images import read_image
 from monai_ssl_plugin.geometry.boxes import centers_and_sizes, corner_boxes
 from monai_ssl_plugin.geometry.symmetry import Symmetry
 
@@ -32,7 +32,7 @@ class Window(BaseModel):
     high: float
 
     @classmethod
-    def fit(cls, whole: Sequence[np.ndarray], near: Sequence[np.ndarray] = (), modality: Modality = "auto") -> "Window":
+    def fit(cls, whole: Sequence[np.ndarray], near: Sequence[np.ndarray] = (), modality: Modality = "auto") -> Window:
         """
         Args:
             whole: a sample of each scan's voxels.
@@ -47,7 +47,7 @@ class Window(BaseModel):
             values = np.concatenate(
                 [(v - mean) / sd for v, (mean, sd) in zip(chosen, map(_moments, whole), strict=True)]
             )
-        low, high = np.percentile(values, [0.5, 99.5])
+        low, high = np.percentile(values, [0.5, 99.5]).tolist()
         # A few labeled scans don't show the whole range.
         margin = (high - low) * 0.15 or 1.0
         low = max(low - margin, AIR_HU) if modality == "CT" else low - margin

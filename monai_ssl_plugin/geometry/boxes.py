@@ -10,7 +10,7 @@ Array = TypeVar("Array", np.ndarray, torch.Tensor)
 NMS_BLOCK = 256
 
 
-def centers_and_sizes(boxes: Array) -> tuple[Array, Array]:
+def centers_and_sizes[Array: (np.ndarray, torch.Tensor)](boxes: Array) -> tuple[Array, Array]:
     dims = boxes.shape[-1] // 2
     return (boxes[..., :dims] + boxes[..., dims:]) / 2, boxes[..., dims:] - boxes[..., :dims]
 
@@ -19,7 +19,7 @@ def corner_boxes(centers: np.ndarray, sizes: np.ndarray) -> np.ndarray:
     return np.concatenate([centers - sizes / 2, centers + sizes / 2], axis=-1)
 
 
-def nms(boxes: Array, scores: Array, threshold: float) -> Array:
+def nms[Array: (np.ndarray, torch.Tensor)](boxes: Array, scores: Array, threshold: float) -> Array:
     """Greedy non-maximum suppression: the indices that MONAI's ``non_max_suppression`` returns.
 
     Args:

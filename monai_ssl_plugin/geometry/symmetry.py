@@ -21,7 +21,7 @@ class Symmetry:
     flips: tuple[bool, ...]
 
     @property
-    def inverse(self) -> "Symmetry":
+    def inverse(self) -> Symmetry:
         order = tuple(self.order.index(axis) for axis in range(len(self.order)))
         return Symmetry(order, tuple(self.flips[k] for k in order))
 

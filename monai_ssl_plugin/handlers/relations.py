@@ -11,7 +11,7 @@ from monai_ssl_plugin.data.sampling import evenly
 from monai_ssl_plugin.handlers.teacher import EMATeacher
 from monai_ssl_plugin.inferers.classifier import FeatureInferer
 from monai_ssl_plugin.losses.relation import relation_matrix
-from monai_ssl_plugin.report.classification import relation_section
+from monai_ssl_plugin.report.classes import relation_section
 from monai_ssl_plugin.report.page import Section
 
 CASES_PER_CLASS = 4

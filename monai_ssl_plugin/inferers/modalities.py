@@ -6,9 +6,8 @@ from typing import Any
 
 import torch
 
-from monai_ssl_plugin.data.grading_plan import ABSENT
 from monai_ssl_plugin.inferers.classifier import FlipAverager
-from monai_ssl_plugin.networks.graders import Grader, present_tiles
+from monai_ssl_plugin.networks.graders import ABSENT, Grader, present_tiles
 
 
 def only_modality(patients: torch.Tensor, side: int) -> torch.Tensor:

@@ -9,10 +9,9 @@ from ignite.engine import Engine
 from monai.engines import PrepareBatch
 from torch import nn
 
-from monai_ssl_plugin.data.grading_plan import ABSENT
 from monai_ssl_plugin.errors import InputError
 from monai_ssl_plugin.inferers.modalities import only_modality
-from monai_ssl_plugin.networks.graders import MGIMLGrader, present_tiles
+from monai_ssl_plugin.networks.graders import ABSENT, MGIMLGrader, present_tiles
 from monai_ssl_plugin.networks.rotation import RGHomogenize, confidence_weights
 
 # Each path's logits and labels, by name, and the extra loss terms.

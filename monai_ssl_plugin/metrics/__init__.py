@@ -1,5 +1,6 @@
-"""MONAI metrics."""
+"""Scores and their intervals."""
 
-from monai_ssl_plugin.metrics.froc import FROCMetric
+# `monai-ssl score` needs only NumPy, and MONAI takes seconds to import.
+lazy from monai_ssl_plugin.metrics.froc_metric import FROCMetric
 
 __all__ = ["FROCMetric"]

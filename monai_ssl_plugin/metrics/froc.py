@@ -1,60 +1,75 @@
-"""LUNA16's CPM as a MONAI metric."""
+"""LUNA16's FROC analysis and its competition performance metric (CPM)."""
 
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
-from monai.metrics import Metric
-from monai.utils import convert_to_numpy
 
-from monai_ssl_plugin import distributed
-from monai_ssl_plugin.cases.case import Marks
-from monai_ssl_plugin.geometry.boxes import centers_and_sizes
-from monai_ssl_plugin.scoring.bootstrap import without_draws
-from monai_ssl_plugin.scoring.froc import ScanOutcome, froc, judge_scan
+from monai_ssl_plugin.formats.marks import NO_MARKS, Marks
+from monai_ssl_plugin.metrics.bootstrap import interval, resampled_weights
+
+RATES = (0.125, 0.25, 0.5, 1.0, 2.0, 4.0, 8.0)
+CURVE_RATES = np.geomspace(RATES[0], RATES[-1], 49)
+MAX_MARKS = 100
 
 
-class FROCMetric(Metric):
-    """LUNA16's FROC, accumulated over scans and ranks.
+class ScanOutcome(NamedTuple):
+    lesion_scores: np.ndarray
+    """For each lesion, the best score of a mark that hits it, or minus infinity."""
+    false_marks: Marks
 
-    Takes what MONAI's detectors give and take: for each scan a dictionary with ``(N, 6)`` corner boxes. They must be
-    in millimeters, or in voxels of equal sides. A target may also have ``excluded`` boxes.
 
-    Example:
-        >>> metric = FROCMetric()
-        >>> metric([{"box": [[0, 0, 0, 4, 4, 4]], "label_scores": [0.9]}], [{"box": [[1, 1, 1, 5, 5, 5]]}])
-        >>> metric.aggregate()
-        1.0
+def judge_scan(marks: Marks, lesions: Marks, excluded: Marks = NO_MARKS) -> ScanOutcome:
+    """Further hits on a lesion count for nothing, and neither do marks on an excluded finding."""
+    if len(marks) > MAX_MARKS:
+        marks = marks[marks.scores > np.sort(marks.scores)[-MAX_MARKS - 1]]
+    hits = marks.within(lesions)
+    best = np.where(hits, marks.scores[:, None], -np.inf).max(0, initial=-np.inf)
+    return ScanOutcome(best, marks[~hits.any(1) & ~marks.within(excluded).any(1)])
+
+
+def froc(
+    outcomes: Sequence[ScanOutcome], patients: Sequence[str] | None = None, resamples: int = 1000
+) -> dict[str, Any]:
+    """The CPM, the sensitivities at ``RATES`` false positives per scan, and 95% intervals.
+
+    The bootstrap draws patients, or scans if ``patients`` is None. With no lesion at all, ``cpm`` is None.
     """
+    lesions = np.array([len(outcome.lesion_scores) for outcome in outcomes], int)
+    found = [outcome.lesion_scores[np.isfinite(outcome.lesion_scores)] for outcome in outcomes]
+    groups = found + [outcome.false_marks.scores for outcome in outcomes]
+    hits = sum(map(len, found))
+    counts = {
+        "scans": len(outcomes),
+        "lesions": int(lesions.sum()),
+        "hits": hits,
+        "misses": int(lesions.sum()) - hits,
+        "false_positives": sum(map(len, groups)) - hits,
+    }
+    if not lesions.sum():
+        return {"cpm": None, "sensitivities": None, **counts}
 
-    def __init__(self, box_key: str = "box", score_key: str = "label_scores", excluded_key: str = "excluded") -> None:
-        self.box_key, self.score_key, self.excluded_key = box_key, score_key, excluded_key
-        self.reset()
+    scores = np.concatenate(groups)
+    order = np.argsort(-scores, kind="stable")
+    scans = np.repeat(np.tile(np.arange(len(outcomes)), 2), [len(group) for group in groups])[order]
+    is_hit = order < hits
+    last_of_tie = np.flatnonzero(np.diff(scores[order], append=-np.inf))
 
-    def reset(self) -> None:
-        self._outcomes: list[ScanOutcome] = []
+    def curve(weights: np.ndarray) -> np.ndarray:
+        mark_weights = weights[scans]
+        true = np.cumsum(mark_weights * is_hit)[last_of_tie]
+        false = np.cumsum(mark_weights)[last_of_tie] - true
+        return np.interp(CURVE_RATES.round(9), np.r_[0, false / weights.sum()], np.r_[0, true / (weights @ lesions)])
 
-    def __call__(self, y_pred: Sequence[Mapping[str, Any]], y: Sequence[Mapping[str, Any]]) -> None:
-        for predicted, true in zip(y_pred, y, strict=True):
-            marks = _marks(predicted[self.box_key], _array(predicted[self.score_key]))
-            self._outcomes.append(
-                judge_scan(marks, _marks(true[self.box_key]), _marks(true.get(self.excluded_key, ())))
-            )
+    def at_rates(curves: np.ndarray) -> np.ndarray:
+        return curves[..., :: (len(CURVE_RATES) - 1) // (len(RATES) - 1)]
 
-    def aggregate(self) -> float:
-        """The CPM, or NaN if there was no lesion."""
-        cpm = self.details(resamples=0)["cpm"]
-        return float("nan") if cpm is None else cpm
-
-    def details(self, resamples: int = 1000) -> dict[str, Any]:
-        """The CPM with its bootstrap interval, the seven sensitivities and the counts."""
-        outcomes = [outcome for part in distributed.gather(self._outcomes) for outcome in part]
-        return without_draws(froc(outcomes, resamples=resamples))
-
-
-def _array(values: Any) -> np.ndarray:
-    return np.asarray(convert_to_numpy(values.float() if hasattr(values, "float") else values), float)
-
-
-def _marks(boxes: Any, scores: np.ndarray | None = None) -> Marks:
-    return Marks.of(*centers_and_sizes(_array(boxes).reshape(-1, 6)), scores=scores)
+    whole = curve(np.ones(len(outcomes), int))
+    result = {"cpm": float(at_rates(whole).mean()), "sensitivities": at_rates(whole).tolist(), **counts}
+    draws = [curve(w) for w in resampled_weights(patients or range(len(outcomes)), resamples) if w @ lesions]
+    if draws:
+        cpms = at_rates(np.array(draws)).mean(1)
+        result |= {"cpm_interval": interval(cpms), "cpm_draws": cpms.round(5).tolist()}
+        low, high = interval(np.array(draws).round(4))
+        result["curve"] = {"sensitivity": whole.round(4).tolist(), "low": low, "high": high}
+    return result

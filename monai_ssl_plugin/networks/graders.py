@@ -13,6 +13,7 @@ from monai_ssl_plugin.errors import InputError
 from monai_ssl_plugin.networks.backbones import Standardize, timm_network
 from monai_ssl_plugin.networks.memory import MHComplete
 
+ABSENT = -1.0
 ROTATED_CHANNELS = 96
 
 

@@ -11,8 +11,8 @@ from matplotlib.figure import Figure
 
 from monai_ssl_plugin.errors import InputError
 from monai_ssl_plugin.files import write_json, write_text
+from monai_ssl_plugin.metrics.paired import Score, estimate, paired_difference, verdict
 from monai_ssl_plugin.report.page import Section, embed, format_cell, markdown_table, new_figure, plain, write_page
-from monai_ssl_plugin.scoring.paired import Score, estimate, paired_difference, verdict
 
 BASELINE, UPPER_BOUND = "supervised", "all labels"
 SENTENCES = {

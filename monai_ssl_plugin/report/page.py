@@ -53,7 +53,7 @@ def markdown_table(table: Sequence[Sequence[Any]]) -> str:
     return "\n".join([header, "|" + "---|" * len(table[0]), *rows])
 
 
-def new_figure(width: float, height: float) -> "Figure":
+def new_figure(width: float, height: float) -> Figure:
     from matplotlib.figure import Figure  # takes half a second, which only reports should pay
 
     return Figure(figsize=(width, height), layout="constrained")
@@ -64,7 +64,7 @@ def plain(text: str) -> str:
     return text.replace("$", r"\$").removeprefix("_")
 
 
-def embed(picture: "Figure | Image.Image | np.ndarray") -> str:
+def embed(picture: Figure | Image.Image | np.ndarray) -> str:
     """A data URI. An array is ``(height, width)`` or ``(height, width, 3)``, in [0, 1]."""
     buffer = io.BytesIO()
     if isinstance(picture, np.ndarray):

@@ -12,7 +12,7 @@ sys.path.insert(0, str(Path(__file__).parents[1]))
 from helpers import BRIEF, BUNDLES, ball_cohort, edit_rows, predict, read_rows, train
 
 from monai_ssl_plugin.bundle.run_folder import FORMAT_VERSION
-from monai_ssl_plugin.cases.generated import GENERATORS
+from monai_ssl_plugin.jobs.registry import GENERATORS
 from monai_ssl_plugin.shipped import bundle_job
 
 

@@ -8,6 +8,7 @@ output_dir: evaluation
 cache_dir: null
 frame: LPS
 lesion_classes: null
+unannotated: null
 device: auto
 amp: auto
 num_workers: auto

@@ -9,6 +9,7 @@ output_dir: runs/focalmix_lesion_detection
 cache_dir: null
 frame: LPS
 lesion_classes: null
+unannotated: null
 modality: auto
 labeled_fraction: 1.0
 unlabeled_fraction: 1.0

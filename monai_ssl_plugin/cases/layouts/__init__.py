@@ -12,9 +12,10 @@ from monai_ssl_plugin.cases.layouts import (
     nndetection,
     slicer,
 )
-from monai_ssl_plugin.cases.layouts.source import Source, plain_images
-from monai_ssl_plugin.cases.tables import Table, find_table
+from monai_ssl_plugin.cases.layouts.image_folders import plain_images
+from monai_ssl_plugin.cases.layouts.source import Source
 from monai_ssl_plugin.errors import InputError
+from monai_ssl_plugin.formats.tables import Table, find_table
 
 READERS = {
     "detection": (nndetection.read, datalist.read, annotated_scans.read, masked_scans.read, slicer.read),

@@ -2,12 +2,14 @@
 
 import re
 
-from monai_ssl_plugin.cases.annotations import Kind, read_marks
-from monai_ssl_plugin.cases.case import NO_MARKS, Case, Marks
-from monai_ssl_plugin.cases.dicom import series_identity
-from monai_ssl_plugin.cases.layouts.source import UNLABELED_FOLDERS, Source, plain_images
-from monai_ssl_plugin.cases.tables import find_table
+from monai_ssl_plugin.cases.case import Case
+from monai_ssl_plugin.cases.layouts.image_folders import plain_images
+from monai_ssl_plugin.cases.layouts.source import UNLABELED_FOLDERS, Source
 from monai_ssl_plugin.errors import nearest_name
+from monai_ssl_plugin.formats.annotations import Kind, read_marks
+from monai_ssl_plugin.formats.dicom import series_identity
+from monai_ssl_plugin.formats.marks import NO_MARKS, Marks
+from monai_ssl_plugin.formats.tables import find_table
 from monai_ssl_plugin.progress import log
 
 TABLE_FOLDERS = (".", "CSVFILES", "evaluationScript/annotations")

@@ -3,12 +3,12 @@
 from pathlib import Path
 
 from monai_ssl_plugin.cases.case import MODALITIES, Case
-from monai_ssl_plugin.cases.images import image_name
 from monai_ssl_plugin.cases.layouts.annotated_scans import add_annotations, has_annotations
 from monai_ssl_plugin.cases.layouts.source import SPLIT_NAMES, Source
 from monai_ssl_plugin.cases.masks import MaskLegend
-from monai_ssl_plugin.cases.tables import SUFFIXES, Row, Table, find_table
 from monai_ssl_plugin.errors import InputError
+from monai_ssl_plugin.formats.images import image_name
+from monai_ssl_plugin.formats.tables import SUFFIXES, Row, Table, find_table
 
 COLUMNS = "id|image|label|image.+|patient|split|labell?ed|radiology|pathology|mask"
 NO_FINDING = "-"

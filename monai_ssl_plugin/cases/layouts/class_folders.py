@@ -1,7 +1,8 @@
 """A folder for each class, and ``unlabeled/``; perhaps inside ``train/``, ``val/`` and ``test/``."""
 
 from monai_ssl_plugin.cases.case import Case
-from monai_ssl_plugin.cases.layouts.source import SPLIT_NAMES, UNLABELED_FOLDERS, Source, leave_out, plain_images
+from monai_ssl_plugin.cases.layouts.image_folders import plain_images
+from monai_ssl_plugin.cases.layouts.source import SPLIT_NAMES, UNLABELED_FOLDERS, Source, leave_out
 from monai_ssl_plugin.progress import log
 
 

@@ -5,13 +5,14 @@ from typing import Any
 
 import numpy as np
 
-from monai_ssl_plugin.cases.case import DEFAULT_LABEL, Case, Marks
-from monai_ssl_plugin.cases.documents import expecting, read_document
-from monai_ssl_plugin.cases.images import image_name
+from monai_ssl_plugin.cases.case import Case
 from monai_ssl_plugin.cases.layouts.masked_scans import read_legend
 from monai_ssl_plugin.cases.layouts.source import SPLIT_NAMES, Source, leave_out
-from monai_ssl_plugin.cases.markups import SUFFIX
 from monai_ssl_plugin.errors import InputError
+from monai_ssl_plugin.formats.documents import expecting, read_document
+from monai_ssl_plugin.formats.images import image_name
+from monai_ssl_plugin.formats.marks import DEFAULT_LABEL, Marks
+from monai_ssl_plugin.formats.markups import SUFFIX
 
 
 def read(source: Source) -> list[Case] | None:

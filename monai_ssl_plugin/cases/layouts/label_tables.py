@@ -6,11 +6,12 @@ from itertools import islice
 from pathlib import Path
 
 from monai_ssl_plugin.cases.case import Case
-from monai_ssl_plugin.cases.images import image_name
 from monai_ssl_plugin.cases.layouts.case_table import parse_labels
-from monai_ssl_plugin.cases.layouts.source import SPLIT_NAMES, Source, leave_out, plain_images
-from monai_ssl_plugin.cases.tables import SUFFIXES, NoHeaderError, Row, Table, as_flag, column_key
+from monai_ssl_plugin.cases.layouts.image_folders import plain_images
+from monai_ssl_plugin.cases.layouts.source import SPLIT_NAMES, Source, leave_out
 from monai_ssl_plugin.errors import InputError
+from monai_ssl_plugin.formats.images import image_name
+from monai_ssl_plugin.formats.tables import SUFFIXES, NoHeaderError, Row, Table, as_flag, column_key
 from monai_ssl_plugin.progress import log
 
 SAMPLE_ROWS = 50

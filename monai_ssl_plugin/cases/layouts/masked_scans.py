@@ -4,10 +4,11 @@ import re
 from typing import Any
 
 from monai_ssl_plugin.cases.case import Case
-from monai_ssl_plugin.cases.documents import expecting, read_document
-from monai_ssl_plugin.cases.images import find_images, image_name
-from monai_ssl_plugin.cases.layouts.source import Source, leave_out, plain_images
+from monai_ssl_plugin.cases.layouts.image_folders import plain_images
+from monai_ssl_plugin.cases.layouts.source import Source, leave_out
 from monai_ssl_plugin.cases.masks import MaskLegend
+from monai_ssl_plugin.formats.documents import expecting, read_document
+from monai_ssl_plugin.formats.images import find_images, image_name
 
 FOLDERS = (
     ("images", "masks", None),

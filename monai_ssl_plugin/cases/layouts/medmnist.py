@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from monai_ssl_plugin.cases.arrays import read_arrays
 from monai_ssl_plugin.cases.case import SPLITS, Case
 from monai_ssl_plugin.cases.layouts.source import Source
 from monai_ssl_plugin.errors import InputError
+from monai_ssl_plugin.formats.arrays import read_arrays
 
 
 def read(source: Source) -> list[Case] | None:

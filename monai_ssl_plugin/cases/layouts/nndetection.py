@@ -3,11 +3,12 @@
 from pathlib import Path
 
 from monai_ssl_plugin.cases.case import Case
-from monai_ssl_plugin.cases.documents import expecting, read_document
-from monai_ssl_plugin.cases.images import find_images, image_name
-from monai_ssl_plugin.cases.layouts.source import Source, leave_out, plain_images
+from monai_ssl_plugin.cases.layouts.image_folders import plain_images
+from monai_ssl_plugin.cases.layouts.source import Source, leave_out
 from monai_ssl_plugin.cases.masks import MaskLegend
 from monai_ssl_plugin.errors import InputError
+from monai_ssl_plugin.formats.documents import expecting, read_document
+from monai_ssl_plugin.formats.images import find_images, image_name
 
 
 def read(source: Source) -> list[Case] | None:

@@ -5,9 +5,11 @@ from collections import defaultdict
 from pathlib import Path
 from urllib.parse import unquote
 
-from monai_ssl_plugin.cases.case import DEFAULT_LABEL, Case
-from monai_ssl_plugin.cases.layouts.source import Source, plain_images
-from monai_ssl_plugin.cases.markups import SUFFIX, read_markups
+from monai_ssl_plugin.cases.case import Case
+from monai_ssl_plugin.cases.layouts.image_folders import plain_images
+from monai_ssl_plugin.cases.layouts.source import Source
+from monai_ssl_plugin.formats.marks import DEFAULT_LABEL
+from monai_ssl_plugin.formats.markups import SUFFIX, read_markups
 
 
 def read(source: Source) -> list[Case] | None:

@@ -1,0 +1,1 @@
+"""What differs between the jobs: a folder for each, and the registry that lists them."""

@@ -1,0 +1,1 @@
+"""Grading from radiology, pathology or both."""

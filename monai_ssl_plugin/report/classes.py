@@ -1,0 +1,69 @@
+"""The report's ROC curves, confusion matrix, Grad-CAM overlays and relation matrices."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from monai_ssl_plugin.metrics.classes import CURVE_RATES, NAMES
+from monai_ssl_plugin.report.page import Section, embed, new_figure, plain
+
+TITLES = dict(zip(NAMES, ("AUC", "Accuracy", "Balanced accuracy", "Sensitivity", "Specificity", "F1"), strict=True))
+HEAT = np.array([1.0, 0.85, 0.0])
+
+
+def with_interval(metrics: Mapping[str, Any], name: str) -> tuple[float | None, list[float] | None]:
+    return metrics[name], metrics.get(f"{name}_interval")
+
+
+def class_section(title: str, metrics: dict[str, Any]) -> Section:
+    classes = metrics["per_class"]
+    table: list[list[Any]] = [["Class", "Cases", *TITLES.values()]]
+    for name, part in [*classes.items(), ("All classes", metrics)]:
+        table.append([name, part["cases"], *(with_interval(part, key) for key in TITLES)])
+    figure = new_figure(10, 4.2)
+    axes = figure.add_subplot(1, 2, 1, xlabel="1 - specificity", ylabel="sensitivity", title="ROC, with 95% bands")
+    for name, part in classes.items():
+        if part.get("roc"):
+            curve, low, high = part["roc"]
+            axes.plot([0, *CURVE_RATES], [0, *curve], label=plain(name))
+            axes.fill_between(CURVE_RATES, low, high, alpha=0.12)
+    if axes.lines:
+        axes.legend(fontsize=8, loc="lower right")
+    if "confusion" in metrics:
+        counts, names = np.array(metrics["confusion"]), [plain(name) for name in classes]
+        shares = counts / counts.sum(1, keepdims=True).clip(min=1)
+        axes = figure.add_subplot(1, 2, 2, xlabel="predicted", ylabel="true", title="Confusion matrix")
+        axes.imshow(shares, cmap="Blues", vmin=0, vmax=1)
+        axes.set_xticks(range(len(names)), names, rotation=45, ha="right")
+        axes.set_yticks(range(len(names)), names)
+        for row, column in np.argwhere(counts).tolist():
+            color = "white" if shares[row, column] > 0.6 else "black"
+            axes.text(column, row, counts[row, column], ha="center", va="center", color=color, fontsize=8)
+    missing = ", ".join(metrics["missing_classes"])
+    text = f"No case has these classes, so the macro figures leave them out: {missing}." if missing else ""
+    return Section(title, text, table, [embed(figure)])
+
+
+def overlay(image: np.ndarray, evidence: np.ndarray | None = None) -> str:
+    """A channel-first image with its evidence in yellow. Of a volume, the slice with most evidence."""
+    evidence = np.zeros(image.shape[1:]) if evidence is None else evidence
+    if image.ndim == 4:
+        depth = int(evidence.sum((1, 2)).argmax()) if evidence.any() else len(evidence) // 2
+        image, evidence = image[:1, depth], evidence[depth]
+    pixels = np.moveaxis(image if len(image) == 3 else image[:1], 0, -1)
+    opacity = 0.55 * evidence[..., None] ** 2
+    return embed(pixels * (1 - opacity) + HEAT * opacity)
+
+
+def relation_section(snapshots: Mapping[int, np.ndarray]) -> Section:
+    figure = new_figure(2 * len(snapshots), 4.2)
+    grid = figure.subplots(2, len(snapshots), squeeze=False)
+    for column, (epoch, matrices) in enumerate(snapshots.items()):
+        for row, role in enumerate(("student", "teacher")):
+            grid[row, column].imshow(matrices[row], vmin=matrices.min(), vmax=np.quantile(matrices, 0.95))
+            grid[row, column].set(title=f"{role}, epoch {epoch}", xticks=[], yticks=[])
+    text = (
+        "The same labeled training cases each time, ordered by class. Blocks on the diagonal are classes that cohere."
+    )
+    return Section("Relation matrices", text, plots=[embed(figure)])
