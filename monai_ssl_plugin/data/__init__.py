@@ -1,6 +1,7 @@
 """Plans, the cache, and the data sets and samplers that training draws from."""
 
 from monai_ssl_plugin.data.cache import CaseDataset
+from monai_ssl_plugin.data.loader import epoch_loader
 from monai_ssl_plugin.data.patches import LesionPatches, collate_patches
 from monai_ssl_plugin.data.targets import TargetDataset, class_weights, cohort_sampler
 from monai_ssl_plugin.data.two_stream import TwoStreamSampler
@@ -13,4 +14,5 @@ __all__ = [
     "class_weights",
     "cohort_sampler",
     "collate_patches",
+    "epoch_loader",
 ]

@@ -1,12 +1,13 @@
 """Where training patches are cut, and what their boxes are."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 import torch
 from torch.nn.utils.rnn import pad_sequence
+from torch.utils.data import BatchSampler
 
 from monai_ssl_plugin import distributed
 from monai_ssl_plugin.cases.case import Case
@@ -47,6 +48,18 @@ class Stream:
         return self.scans[rng.integers(len(self.scans))], None
 
 
+class Patch(NamedTuple):
+    """All of a patch but its voxels."""
+
+    scan: int
+    origin: np.ndarray
+    to_scan: np.ndarray
+    is_crop: bool
+    boxes: np.ndarray
+    labels: np.ndarray
+    annotated: bool
+
+
 class LesionPatches(torch.utils.data.Dataset):
     """An epoch of patches, in batch order. A patch depends only on the seed, rank, step and the streams.
 
@@ -76,7 +89,7 @@ class LesionPatches(torch.utils.data.Dataset):
         self.scans, self.plan, self.steps_per_epoch, self.batch_size = scans, plan, steps_per_epoch, batch_size
         self.unlabeled_per_batch, self.first_unlabeled_step = unlabeled_per_batch, first_unlabeled_step
         self.zoom, self.rotate, self.seed, self.rank, self.epoch = zoom, rotate, seed, distributed.rank(), 0
-        self.resampled = resampled
+        self.resampled, self.shapes = resampled, [plan.grid(case).shape for case in scans.cases]
         self.annotations: dict[int, tuple[np.ndarray, np.ndarray]] = {}
         """Each scan's boxes and their labels: a class or ``IGNORED``. Pseudo-labels are put here too."""
         for index, case in enumerate(scans.cases):
@@ -95,18 +108,33 @@ class LesionPatches(torch.utils.data.Dataset):
     def __len__(self) -> int:
         return self.steps_per_epoch * self.batch_size
 
-    def __getitem__(self, index: int) -> dict[str, Any]:
+    @property
+    def batch_sampler(self) -> BatchSampler:
+        """Draws the patches in the main process, where the scout changes the streams. Workers only read them."""
+        return BatchSampler(_Draws(self), self.batch_size, drop_last=False)  # type: ignore[arg-type]
+
+    def __getitem__(self, index: int | Patch) -> dict[str, Any]:
+        patch = index if isinstance(index, Patch) else self.draw(index)
+        cut = crop_patch if patch.is_crop else cut_patch
+        return {
+            "image": cut(self.scans.array(patch.scan), patch.origin, patch.to_scan, self.plan.patch_size),
+            "box": torch.from_numpy(patch.boxes).float(),
+            "label": torch.from_numpy(patch.labels),
+            "annotated": patch.annotated,
+        }
+
+    def draw(self, index: int) -> Patch:
         if index >= len(self):
             raise IndexError(index)
         step, slot = divmod(self.epoch * len(self) + index, self.batch_size)
         rng = np.random.default_rng([self.seed, self.rank, step, slot])
         is_late_slot = step >= self.first_unlabeled_step and slot >= self.batch_size - self.unlabeled_per_batch
         scan, point = (self.unlabeled if is_late_slot and self.unlabeled.scans else self.labeled).draw(rng)
-        voxels, size = self.scans.array(scan), self.plan.patch_size
+        size = self.plan.patch_size
         is_crop = rng.random() >= self.resampled
         to_scan = self._linear_map(rng, is_crop)
         if point is None:
-            point = rng.uniform(0, voxels.shape[1:])
+            point = rng.uniform(0, self.shapes[scan])
         origin = point - to_scan @ rng.uniform(size / 16, size * 15 / 16, 3)
         origin = origin.round() if is_crop else origin
 
@@ -115,12 +143,7 @@ class LesionPatches(torch.utils.data.Dataset):
         to_patch = np.linalg.inv(to_scan)
         boxes = corner_boxes((centers - origin) @ to_patch.T, turned_sizes(sizes, to_patch))
         touching = ((boxes[:, 3:] > 0) & (boxes[:, :3] < size)).all(1)
-        return {
-            "image": (crop_patch if is_crop else cut_patch)(voxels, origin, to_scan, size),
-            "box": torch.from_numpy(boxes[touching]).float(),
-            "label": torch.from_numpy(labels[touching]),
-            "annotated": scan in self.annotations,
-        }
+        return Patch(scan, origin, to_scan, is_crop, boxes[touching], labels[touching], scan in self.annotations)
 
     def _linear_map(self, rng: np.random.Generator, is_crop: bool) -> np.ndarray:
         """From steps in the patch to steps in the scan."""
@@ -129,6 +152,17 @@ class LesionPatches(torch.utils.data.Dataset):
         turn = np.linalg.qr(rng.normal(size=(3, 3)))[0] if is_free else np.eye(3)[rng.permutation(3)]
         zoom = 1 if is_crop else self.zoom
         return turn * rng.choice([-1, 1], 3) * zoom ** rng.uniform(-1, 1) * (zoom**0.3) ** rng.uniform(-1, 1, 3)
+
+
+@dataclass
+class _Draws:
+    patches: LesionPatches
+
+    def __len__(self) -> int:
+        return len(self.patches)
+
+    def __iter__(self) -> Iterator[Patch]:
+        yield from map(self.patches.draw, range(len(self)))
 
 
 def spots(scan: int, boxes: np.ndarray) -> np.ndarray:
