@@ -1,13 +1,12 @@
 """Corner boxes, ``(low..., high...)``, in which voxel ``i`` spans ``[i, i + 1)``."""
 
-from typing import TypeVar
-
 import numpy as np
 import torch
 
-Array = TypeVar("Array", np.ndarray, torch.Tensor)
-
+# Lesions don't overlap, so boxes that do are one finding.
+NMS_IOU = 0.02
 NMS_BLOCK = 256
+PAIRS_AT_ONCE = 2**19
 
 
 def centers_and_sizes[Array: (np.ndarray, torch.Tensor)](boxes: Array) -> tuple[Array, Array]:
@@ -38,29 +37,48 @@ def nms[Array: (np.ndarray, torch.Tensor)](boxes: Array, scores: Array, threshol
     waiting, kept = np.arange(len(order)), [order[:0]]
     while len(waiting):
         # The best few boxes settle among themselves, then their survivors thin out all the rest at once.
-        block, waiting = waiting[:NMS_BLOCK], waiting[NMS_BLOCK:]
+        # Where most survive, the boxes lie far apart, and more can settle at a time.
+        block, waiting = np.split(waiting, [max(NMS_BLOCK, 2 * len(kept[-1]))])
+        better, worse, _ = overlapping_pairs(corners[:, block], corners[:, block], threshold)
+        clashes = np.flatnonzero(better < worse)
+        clashes = clashes[np.argsort(better[clashes], kind="stable")]
+        rows, starts = np.unique(better[clashes], return_index=True)
         alive = np.ones(len(block), bool)
-        clashes = np.triu(_overlap_above(corners[:, block], corners[:, block], threshold), 1)
-        for row in np.flatnonzero(clashes.any(1)):
+        for row, beaten in zip(rows, np.split(worse[clashes], starts)[1:], strict=True):
             if alive[row]:
-                alive &= ~clashes[row]
+                alive[beaten] = False
         kept.append(order[block[alive]])
-        waiting = waiting[~_overlap_above(corners[:, block[alive]], corners[:, waiting], threshold).any(0)]
+        waiting = np.delete(waiting, overlapping_pairs(corners[:, block[alive]], corners[:, waiting], threshold)[1])
     indices = np.concatenate(kept)
     return indices if isinstance(boxes, np.ndarray) else torch.from_numpy(indices).to(boxes.device)
 
 
-def _overlap_above(first: np.ndarray, second: np.ndarray, threshold: float) -> np.ndarray:
-    """``IoU > threshold`` for ``(2 * dims, N)`` and ``(2 * dims, M)`` boxes, computed only where they touch."""
+def overlapping_pairs(first: np.ndarray, second: np.ndarray, threshold: float) -> tuple[np.ndarray, ...]:
+    """Of ``(2 * dims, N)`` and ``(2 * dims, M)`` boxes: both indices and the IoU of each pair above the threshold."""
     dims = len(first) // 2
     first, second = np.ascontiguousarray(first), np.ascontiguousarray(second)
+    if first.shape[1] > 1 and first.shape[1] * second.shape[1] > PAIRS_AT_ONCE:
+        # Halve the first boxes in space. Each half meets only the boxes that touch its hull.
+        parts = []
+        for half in np.array_split(first[np.ptp(first[:dims], axis=1).argmax()].argsort(), 2):
+            hull = np.r_[np.fmin.reduce(first[:dims, half], 1), np.fmax.reduce(first[dims:, half], 1)]
+            near = np.flatnonzero(_touching(hull[:, None], second))
+            rows, columns, iou = overlapping_pairs(first.take(half, 1), second.take(near, 1), threshold)
+            parts.append((half[rows], near[columns], iou))
+        return tuple(map(np.concatenate, zip(*parts, strict=True)))
+    rows, columns = np.divmod(np.flatnonzero(_touching(first, second)), max(second.shape[1], 1))
+    a, b = first.take(rows, 1), second.take(columns, 1)
+    shared = (np.minimum(a[dims:], b[dims:]) - np.maximum(a[:dims], b[:dims])).prod(0)
+    union = (a[dims:] - a[:dims]).prod(0) + (b[dims:] - b[:dims]).prod(0) - shared
+    iou = shared / (union + np.finfo(np.float32).eps)
+    above = iou > threshold
+    return rows[above], columns[above], iou[above]
+
+
+def _touching(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    dims = len(first) // 2
     touch = np.ones((first.shape[1], second.shape[1]), bool)
     for axis in range(dims):
         touch &= first[axis, :, None] < second[axis + dims]
         touch &= first[axis + dims, :, None] > second[axis]
-    rows, columns = np.divmod(np.flatnonzero(touch), max(second.shape[1], 1))
-    a, b = first[:, rows], second[:, columns]
-    shared = (np.minimum(a[dims:], b[dims:]) - np.maximum(a[:dims], b[:dims])).prod(0)
-    union = (a[dims:] - a[:dims]).prod(0) + (b[dims:] - b[:dims]).prod(0) - shared
-    touch[rows, columns] = shared / (union + np.finfo(np.float32).eps) > threshold
     return touch

@@ -1,7 +1,6 @@
 """Calling a classifier: for its last feature map, for averaged probabilities, and for Grad-CAM."""
 
 from collections.abc import Callable
-from itertools import combinations
 from typing import Any
 
 import torch
@@ -11,6 +10,8 @@ from torch import nn
 from monai_ssl_plugin.inferers.precision import AutocastInferer
 from monai_ssl_plugin.losses.consistency import probabilities
 from monai_ssl_plugin.networks.fine_tuning import vision_transformer
+
+FLIPS = (), (-1,), (-2,), (-1, -2)
 
 
 class FeatureInferer(AutocastInferer):
@@ -50,13 +51,15 @@ class FlipAverager(AutocastInferer):
 
     def __init__(self, multi_label: bool = False, views: int = 1, amp: bool = False) -> None:
         super().__init__(amp)
-        self.multi_label = multi_label
-        self.flips = [axes for count in range(3) for axes in combinations((-1, -2), count)][:views]
+        self.multi_label, self.views = multi_label, views
 
     def __call__(self, inputs: torch.Tensor, network: Callable, *args: Any, **kwargs: Any) -> torch.Tensor:
         forward = super().__call__
         return torch.stack(
-            [probabilities(forward(inputs.float().flip(axes), network), self.multi_label) for axes in self.flips]
+            [
+                probabilities(forward(inputs.float().flip(axes), network), self.multi_label)
+                for axes in FLIPS[: self.views]
+            ]
         ).mean(0)
 
 

@@ -10,12 +10,10 @@ import torch.nn.functional as F
 from monai.inferers import Inferer
 
 from monai_ssl_plugin.geometry.anchors import AnchorGrid
-from monai_ssl_plugin.geometry.boxes import centers_and_sizes, nms
+from monai_ssl_plugin.geometry.boxes import NMS_IOU, centers_and_sizes, nms
 from monai_ssl_plugin.geometry.symmetry import Symmetry, spread_symmetries, symmetries
 from monai_ssl_plugin.inferers.precision import AutocastInferer
 
-# Lesions don't overlap, so boxes that do are one finding.
-NMS_IOU = 0.02
 CANDIDATES_PER_TILE = 2000
 
 
@@ -43,6 +41,10 @@ def predict_turned(
     return total.div_(len(views))
 
 
+def _one_box_a_finding(rows: torch.Tensor) -> torch.Tensor:
+    return rows[nms(rows[:, :6], rows[:, 6], NMS_IOU)]
+
+
 class TiledDetector(Inferer):
     """For each scan, ``(N, 8)`` rows of a corner box in voxels, a score and a class, best first.
 
@@ -53,7 +55,8 @@ class TiledDetector(Inferer):
         views: how many cube symmetries are averaged.
         tile_size: the longest side of a tile, in voxels.
         margin: context around the part of a tile that is kept.
-        max_detections: per scan.
+        max_detections: fainter detections than ``keep_above`` fill a scan's rows up to this count.
+        keep_above: every detection with at least this score is kept.
     """
 
     def __init__(
@@ -64,8 +67,9 @@ class TiledDetector(Inferer):
         margin: int = 16,
         max_detections: int = 100,
         amp: bool = False,
+        keep_above: float = 0.1,
     ) -> None:
-        self.anchors, self.views, self.max_detections = anchors, spread_symmetries(views, 3), max_detections
+        self.anchors, self.views, self.max_detections, self.keep_above = anchors, views, max_detections, keep_above
         # Tiles start on multiples of the largest stride, so that all of them see the same anchors.
         self.stride = max(anchors.strides)
         self.margin = self._rounded_up(margin)
@@ -79,23 +83,28 @@ class TiledDetector(Inferer):
     def _detect(self, scan: torch.Tensor, network: Callable) -> torch.Tensor:
         tiles = product(*(list(self._spans(length)) for length in scan.shape[1:]))
         found = torch.cat([self._detect_in_tile(scan, spans, network) for spans in tiles])
-        centers = centers_and_sizes(found[:, :6])[0]
-        found = found[((centers >= 0) & (centers <= centers.new_tensor(scan.shape[1:]))).all(1)]
-        return found[nms(found[:, :6], found[:, 6], NMS_IOU)[: self.max_detections]]
+        found = _one_box_a_finding(found)
+        return found[: max(self.max_detections, int((found[:, 6] >= self.keep_above).sum()))]
 
     def _detect_in_tile(self, scan: torch.Tensor, spans: Sequence[tuple[int, ...]], network: Callable) -> torch.Tensor:
         start, keep_from, keep_to, stop = zip(*spans, strict=True)
         tile = scan[:, start[0] : stop[0], start[1] : stop[1], start[2] : stop[2]].float()
         tile = F.pad(tile, [amount for length in tile.shape[:0:-1] for amount in (0, -length % self.stride)])
-        output = predict_turned(tile[None], lambda images: self.forward(images, network), self.anchors, self.views)[0]
+        views = spread_symmetries(self.views, 3)
+        output = predict_turned(tile[None], lambda images: self.forward(images, network), self.anchors, views)[0]
         anchors = self.anchors.anchors(tile.shape[1:], tile.device)
         scores = output[:-6].amax(0)
         for axis in range(3):
             outside = (anchors[axis] < keep_from[axis] - start[axis]) | (anchors[axis] >= keep_to[axis] - start[axis])
             scores.masked_fill_(outside, 0)
-        scores, best = scores.topk(min(CANDIDATES_PER_TILE, len(scores)))
+        count = max(CANDIDATES_PER_TILE, int((scores >= self.keep_above).sum()))
+        scores, best = scores.topk(min(count, len(scores)))
         boxes = self.anchors.decode(output[-6:, best], anchors[:, best]) + scores.new_tensor(start * 2)
-        return torch.cat([boxes, scores[:, None], output[:-6, best].argmax(0)[:, None]], dim=1)[scores > 0]
+        centers = centers_and_sizes(boxes)[0]
+        in_scan = ((centers >= 0) & (centers <= centers.new_tensor(scan.shape[1:]))).all(1)
+        found = torch.cat([boxes, scores[:, None], output[:-6, best].argmax(0)[:, None]], dim=1)[in_scan & (scores > 0)]
+        # A crowded tile is thinned at once, so that memory follows the findings and not the anchors.
+        return _one_box_a_finding(found) if count > CANDIDATES_PER_TILE else found
 
     def _spans(self, length: int) -> Iterator[tuple[int, int, int, int]]:
         """Along one axis: where each tile starts, the part of it that is kept, and where it stops."""
