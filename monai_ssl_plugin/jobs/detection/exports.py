@@ -2,7 +2,6 @@
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from urllib.parse import quote
 
 from monai_ssl_plugin.cases.case import Case
 from monai_ssl_plugin.data.volume_prep import read_channels
@@ -34,9 +33,7 @@ def export_detections(
         counts = Counter(image_name(case.path) for case in found)
         for case, marks in found.items():
             name = image_name(case.path) if counts[image_name(case.path)] == 1 else case.id
-            markups.write_markups(
-                folder / "slicer" / (quote(name, " ") + markups.SUFFIX), marks[marks.scores > options.show_above]
-            )
+            markups.write_markups(folder / "slicer", name, marks[marks.scores > options.show_above])
     classes = plan.classes
     if "nndetection" in options.exports:
         for name, (case, marks) in zip(nndetection.case_names(list(found)), found.items(), strict=True):
