@@ -1,17 +1,26 @@
 import json
+import re
+from types import SimpleNamespace
 from zipfile import ZipFile
 
 import numpy as np
 import pytest
-from helpers import SHARED, lesion_row, needs_shared, write_rows
+import torch
+from helpers import SHARED, lesion_row, needs_shared, read_json, write_rows
+from scipy.stats import binomtest
 from sklearn.metrics import balanced_accuracy_score, cohen_kappa_score, f1_score, roc_auc_score
 
 from monai_ssl_plugin import FROCMetric
 from monai_ssl_plugin.cli import main
+from monai_ssl_plugin.files import write_json
 from monai_ssl_plugin.formats.marks import Marks
+from monai_ssl_plugin.jobs.detection import scores as detection
+from monai_ssl_plugin.jobs.detection.report import froc_section
 from monai_ssl_plugin.metrics.classes import choose_thresholds, class_metrics
 from monai_ssl_plugin.metrics.froc import froc, judge_scan
 from monai_ssl_plugin.metrics.paired import Score, estimate, paired_difference, verdict
+from monai_ssl_plugin.report.classes import class_section
+from monai_ssl_plugin.report.comparison import Recipe, write_comparison
 
 
 def marks(*rows):
@@ -41,9 +50,130 @@ def test_second_hits_and_excluded_findings_count_for_nothing():
     assert (result["hits"], result["misses"], result["false_positives"], result["cpm"]) == (1, 1, 1, 0.5)
 
 
-def test_a_scan_keeps_the_marks_above_its_101st():
+def scored(folder, capsys, predictions, annotations, scans=None):
+    write_rows(folder / "a.csv", annotations)
+    write_rows(folder / "p.csv", predictions)
+    (folder / "s.csv").write_text(scans or "")
+    more = [f"--scans={folder}/s.csv"] if scans else []
+    status = main(["score", f"{folder}/p.csv", f"--annotations={folder}/a.csv", *more])
+    output = capsys.readouterr()
+    return output.err if status else json.loads(output.out)
+
+
+def run_scores(found, lesions, classes, patients=None):
+    patients = patients or range(len(found))
+    cases = [SimpleNamespace(lesions=m, excluded=marks(), patient=p) for m, p in zip(lesions, patients, strict=True)]
+    return detection.score(cases, found, classes, 100)
+
+
+def test_only_luna16_scoring_stops_at_a_scan_s_101st_mark(tmp_path, capsys):
     scores = [0.9] * 99 + [0.5] * 3
-    assert len(judge_scan(marks(*((k, 0, s) for k, s in enumerate(scores))), marks()).false_marks) == 99
+    rows = [lesion_row("a", [20 * k, 0, 0], probability=score) for k, score in enumerate(scores)]
+    assert scored(tmp_path, capsys, rows, rows)["hits"] == 99
+    metric, boxes = FROCMetric(), [[20 * k, 0, 0, 20 * k + 4, 4, 4] for k in range(102)]
+    metric([{"box": boxes, "label_scores": scores}], [{"box": boxes}])
+    assert metric.details()["hits"] == 99
+    found = marks(*((20 * k, 8, score) for k, score in enumerate(scores)))
+    assert run_scores([found], [found], ["lesion"])["cpm"] == 1
+
+
+def test_an_annotated_scan_with_no_prediction_is_missed(tmp_path, capsys):
+    rows = [lesion_row(name, [1, 2, 3], probability=0.9) for name in "abcde"]
+    assert scored(tmp_path, capsys, rows[:2], rows)["cpm"] == pytest.approx(0.4)
+    assert "Do the ids match?" in scored(tmp_path, capsys, rows[:2], rows[2:])
+    assert "Do the ids match?" in scored(tmp_path, capsys, rows[:2], rows, "c\nd\n")
+    assert "the scan 'c', where s.csv has 'C'" in scored(tmp_path, capsys, rows[:2], rows, "a\nb\nC\n")
+
+
+@pytest.mark.parametrize(
+    ("predicted", "annotated", "cpm", "unknown"),
+    [
+        ("cyst mass", "cyst mass", 1, []),
+        ("cyst mass", "mass cyst", 0, []),
+        ("cyst mass", "cyst scar", 0.5, ["scar"]),
+        ("cyst cyst", "scar scar", 0, ["scar"]),
+        ("lesion lesion", "cyst mass", 1, None),
+        ("cyst cyst", "lesion lesion", 1, None),
+    ],
+)
+def test_the_cpm_respects_classes(tmp_path, capsys, predicted, annotated, cpm, unknown):
+    sides, centers, scores = (predicted.split(), annotated.split()), [[0, 0, 0], [50, 0, 0]], [0.9, 0.8]
+    found, lesions = (Marks.of(centers, [[8] * 3] * 2, labels, scores) for labels in sides)
+    rows = (
+        [lesion_row("a", c, label=name, probability=s) for c, name, s in zip(centers, labels, scores, strict=True)]
+        for labels in sides
+    )
+    for result in (run_scores([found], [lesions], sorted(set(sides[0]))), scored(tmp_path, capsys, *rows)):
+        assert (result["cpm"], result.get("unknown_classes"), result.get("cpm_any_class", 1)) == (cpm, unknown, 1)
+        assert result["false_positives"] == result["misses"] == 2 - 2 * cpm
+        assert detection.headline(result)["CPM"][0] == cpm
+
+
+def test_annotations_without_classes_suit_luna16_scoring_but_not_a_model_of_several(tmp_path, capsys):
+    rows = [lesion_row(name, [0, 0, 0], label=name, probability=0.9) for name in ("cyst", "mass")]
+    assert scored(tmp_path, capsys, rows, [row | {"label": ""} for row in rows])["cpm"] == 1
+    result = run_scores([Marks.of([0, 0, 0], [8] * 3, ["cyst"])], [marks((0, 8, 1))], ["cyst", "mass"])
+    assert (result["cpm"], result["cpm_any_class"]) == (0, 1)
+    assert "count as missed: lesion" in froc_section(result).text
+
+
+def test_the_metric_respects_labels():
+    metric, boxes = FROCMetric(), [[0, 0, 0, 4, 4, 4], [9, 9, 9, 14, 14, 14]]
+    found = {"box": boxes, "label": torch.tensor([0, 0]), "label_scores": [0.9, 0.8]}
+    metric([found], [{"box": boxes, "label": [0, 1]}])
+    assert metric.aggregate() == 0.5
+
+
+POSITIVE_AND_NEGATIVE = """
+    malignant/benign sick/normal 1/0 abnormal/normal cancer/healthy PNEUMONIA/NORMAL covid/non-covid yes/no
+    glioma/notumor unhealthy/healthy Parasitized/Uninfected effusion/No_Finding benign/normal high/low case/control
+    fracture/nofracture nodule/other True/False CancerPositive/CancerNegative melanoma/nevus HGG/LGG M/B
+"""
+
+
+@pytest.mark.parametrize("pair", POSITIVE_AND_NEGATIVE.split())
+def test_two_classes_give_the_positive_one_s_sensitivity_and_specificity(pair):
+    positive, negative = pair.split("/")
+    classes = sorted([positive, negative])
+    truth, decided = (
+        np.array(names)[:, None] == classes
+        for names in ([positive] * 4 + [negative] * 5, [positive] * 2 + [negative] * 6 + [positive])
+    )
+    result = class_metrics(truth, decided.astype(float), classes, range(9))
+    assert result["positive_class"] == positive
+    figures = [result[name] for name in ("sensitivity", "specificity", "f1", "balanced_accuracy")]
+    assert figures == pytest.approx([2 / 4, 4 / 5, 4 / 7, 0.65])
+
+
+def test_each_case_may_have_its_own_thresholds():
+    truth, scores = np.array([[1, 0], [0, 1]], bool), np.array([[0.3, 0.2], [0.6, 0.7]])
+    result = class_metrics(truth, scores, ["a", "b"], ["p", "q"], [[0.25, 0.25], [0.65, 0.65]])
+    assert result["accuracy"] == 1 and "positive_class" not in result
+
+
+@pytest.mark.parametrize(("patients", "sick", "given"), [(1, 1, False), (9, 9, False), (40, 4, False), (10, 5, True)])
+def test_a_cpm_s_interval_needs_enough_patients(patients, sick, given):
+    lesions = [marks((0, 8, 1)) if k < sick else marks() for k in range(patients)] * 3
+    found = [marks((20 * (k % 2), 0, 0.9)) for k in range(patients)] * 3
+    result = run_scores(found, lesions, ["lesion"], [*range(patients)] * 3)
+    assert [bool(part) for part in (result["cpm_interval"], result["cpm_draws"], result["curve"]["low"])] == [given] * 3
+    assert ("The band is" in froc_section(result).text) == given
+
+
+def test_a_rare_class_has_no_interval_and_neither_has_a_mean_over_it():
+    labels = np.repeat([0, 1], [4, 20])
+    scores = np.random.default_rng(0).dirichlet([1, 1], 24)
+    result = class_metrics(np.eye(2, dtype=bool)[labels], scores, ["cancer", "healthy"], range(24), resamples=10)
+    given = {name.removesuffix("_interval") for name, value in result.items() if name.endswith("_interval") and value}
+    assert given == {"accuracy", "specificity"}
+    assert result["auc_draws"] == [] and len(result["per_class"]["cancer"]["roc"]) == 1
+    assert class_section("", result).text.startswith("The positive class is cancer. An interval needs 10 patients")
+
+
+def test_a_perfect_score_has_the_exact_binomial_interval():
+    lesions = [marks((0, 8, 1))] * 12
+    exact = binomtest(12, 12).proportion_ci()
+    assert run_scores(lesions, lesions, ["lesion"])["cpm_interval"] == pytest.approx([exact.low, 1], abs=1e-6)
 
 
 def test_the_metric_gives_a_perfect_detector_1():
@@ -87,3 +217,40 @@ def test_pairing_removes_the_patients_noise_but_not_the_seeds():
     assert verdict(paired_difference(baseline, steady)) == "worse"
     assert verdict(paired_difference(erratic, baseline)) == "no evidence"
     assert paired_difference(steady, baseline).interval == pytest.approx([0.021 - 0.002484, 0.021 + 0.002484], abs=1e-5)
+
+
+def compared(folder, upper, noise=0.001, resamples=100):
+    """The rows by name, and the page. Each run's draws have noise of their own."""
+    rng, recipes = np.random.default_rng(0), []
+    values = {"supervised": [0.894, 0.87, 0.876], "auto": [0.924, 0.905, 0.91], "all labels": [upper], "few": [0.918]}
+    for name, seeds in values.items():
+        runs = [folder / name / f"seed{seed}" for seed in range(len(seeds))]
+        for run, value in zip(runs, seeds, strict=True):
+            draws = {"test": {"cpm": rng.normal(value, noise, resamples).tolist()}}
+            record = {"counts": {"unlabeled": 5 if name == "few" else 50}, "patients": {"test": ""}, "draws": draws}
+            write_json(run / "eval/bootstrap.json", record)
+            write_json(run / "eval/metrics.json", {"test": {"cpm": value}})
+            write_json(run.with_suffix(".json"), {"seconds": 60})
+        recipes.append(Recipe(name, {"method": "auto"}, runs, "unlabeled" if name == "few" else None))
+    write_comparison(folder, recipes)
+    return {row["name"]: row for row in read_json(folder / "results.json")["rows"]}, (
+        folder / "report.html"
+    ).read_text()
+
+
+def test_the_gap_closed_and_the_curves_stay_within_seeds(tmp_path):
+    rows, page = compared(tmp_path, upper=0.958)
+    assert rows["auto"]["gap_closed"] == pytest.approx(0.030 / 0.064)
+    assert re.findall(r"0\.\d+(?= \()", page.partition("count of unlabeled")[2]) == ["0.894", "0.918", "0.924"]
+
+
+def test_no_gap_is_closed_that_may_be_noise(tmp_path):
+    rows, _ = compared(tmp_path, upper=0.907, noise=0.06)
+    assert rows["auto"]["gap_closed"] is None and rows["all labels"]["score"][1][1] == 1
+
+
+def test_a_comparison_of_too_few_patients_has_no_interval_and_no_winner(tmp_path):
+    rows, page = compared(tmp_path, upper=0.958, resamples=0)
+    assert rows["auto"]["difference"] == [pytest.approx(0.033), None]
+    assert (rows["auto"]["verdict"], rows["auto"]["gap_closed"]) == ("too few patients", None)
+    assert not re.search(r"\d to [-+\d]", page)

@@ -9,15 +9,20 @@ from scipy.special import entr
 from sklearn import config_context
 from sklearn.metrics import auc, cohen_kappa_score, confusion_matrix, multilabel_confusion_matrix, roc_curve
 
-from monai_ssl_plugin.metrics.bootstrap import interval, resampled_weights
+from monai_ssl_plugin.metrics.bootstrap import defined, figure, interval, resampled_weights, support
+from monai_ssl_plugin.metrics.positive_class import positive_class
+
+Thresholds = Sequence[float] | Sequence[Sequence[float]] | np.ndarray
 
 NAMES = ("auc", "accuracy", "balanced_accuracy", "sensitivity", "specificity", "f1")
 CURVE_RATES = np.linspace(0, 1, 51)
 
 
-def decide(scores: np.ndarray, thresholds: Sequence[float] | None) -> np.ndarray:
+def decide(scores: np.ndarray, thresholds: Thresholds | None) -> np.ndarray:
     """``(cases, classes)`` booleans: the best class or, given thresholds, every class that reaches its own."""
-    return np.eye(scores.shape[1], dtype=bool)[scores.argmax(1)] if thresholds is None else scores >= thresholds
+    if thresholds is None:
+        return np.eye(scores.shape[1], dtype=bool)[scores.argmax(1)]
+    return scores >= np.asarray(thresholds)
 
 
 def choose_thresholds(truth: np.ndarray, scores: np.ndarray) -> list[float]:
@@ -38,63 +43,79 @@ def class_metrics(
     scores: np.ndarray,
     classes: Sequence[str],
     patients: Sequence[str],
-    thresholds: Sequence[float] | None = None,
+    thresholds: Thresholds | None = None,
     ordered: bool = False,
     resamples: int = 0,
 ) -> dict[str, Any]:
-    """Macro and per-class figures, with 95% intervals by patient. Macro figures leave out the classes with no case.
+    """Overall and per-class figures, with 95% intervals by patient.
+
+    Overall figures are means over the classes that have a case. Of two classes that exclude each other, sensitivity,
+    specificity and F1 are those of the ``positive_class``.
 
     Args:
         truth, scores: ``(cases, classes)``.
-        thresholds: for multi-label data. Without them, accuracy is top-1, and balanced accuracy the mean sensitivity.
+        thresholds: for multi-label data: one for each class, or a row of them for each case. Without them, accuracy is
+            top-1, and balanced accuracy the mean sensitivity.
         ordered: add the quadratically weighted kappa.
     """
     decided = decide(scores, thresholds)
+    positive = classes.index(positive_class(classes)) if thresholds is None and len(classes) == 2 else None
 
     def measure(weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """``(classes + 1, figures)`` with the macro row last, and the ROC curves."""
+        """``(classes + 1, figures)`` with the overall row last, and the ROC curves."""
         table, curves = _per_class(truth, scores, decided, weights)
         present = table[(weights @ truth) > 0]
-        macro = np.nanmean(present, axis=0) if len(present) else np.full(len(NAMES), np.nan)
+        overall = np.nanmean(present, axis=0) if len(present) else np.full(len(NAMES), np.nan)
         if thresholds is None:
-            macro[1:3] = np.average((decided & truth).any(1), weights=weights), macro[3]
+            overall[1:3] = np.average((decided & truth).any(1), weights=weights), overall[3]
+        if positive is not None:
+            overall[3:] = table[positive, 3:]
         kappa = np.full((len(classes) + 1, 1), np.nan)
         if ordered:
             answers = truth.argmax(1), scores.argmax(1)
             kappa[-1] = cohen_kappa_score(
                 *answers, labels=range(len(classes)), weights="quadratic", sample_weight=weights
             )
-        return np.c_[np.vstack([table, macro]), kappa], curves
+        return np.c_[np.vstack([table, overall]), kappa], curves
 
     with warnings.catch_warnings(action="ignore"), config_context(assume_finite=True, skip_parameter_validation=True):
-        values, curves = measure(np.ones(len(truth)))
-        draws = [measure(weights) for weights in resampled_weights(patients, resamples)]
-        bounds, bands = (
-            (np.array(interval(np.array(part))) for part in zip(*draws, strict=True)) if draws else (None, None)
-        )
+        weightings = [np.ones(len(truth)), *resampled_weights(patients, resamples)]
+        tables, curves = map(np.array, zip(*map(measure, weightings), strict=True))
+        confusion = confusion_matrix(truth.argmax(1), scores.argmax(1), labels=range(len(classes)))
+    supports = _supports(truth, patients, positive)
 
-    def figures(row: int, names: Sequence[str]) -> dict[str, Any]:
-        result: dict[str, Any] = {name: _plain(values[row, k]) for k, name in enumerate(names)}
-        if bounds is not None:
-            result |= {f"{name}_interval": _plain(bounds[:, row, k]) for k, name in enumerate(names)}
-        return result
+    def figures(row: int, names: Sequence[str], compared: Sequence[str] = ()) -> dict[str, Any]:
+        entries: dict[str, Any] = {}
+        for k, name in enumerate(names):
+            entries |= figure(name, tables[0, row, k], tables[1:, row, k], supports[row, k], name in compared)
+        return entries
 
-    metrics: dict[str, Any] = figures(-1, (*NAMES, "kappa") if ordered else NAMES) | {"cases": len(truth)}
-    metrics["per_class"] = {
-        name: figures(k, NAMES) | {"cases": int(truth[:, k].sum())} for k, name in enumerate(classes)
-    }
-    for name in ("auc", "balanced_accuracy") if draws else ():
-        metrics[f"{name}_draws"] = [_plain(table[-1, NAMES.index(name)].round(5)) for table, _ in draws]
+    metrics = figures(-1, (*NAMES, "kappa") if ordered else NAMES, ("auc", "balanced_accuracy"))
+    metrics |= {"cases": len(truth), "per_class": {}}
+    for k, name in enumerate(classes):
+        part = metrics["per_class"][name] = figures(k, NAMES) | {"cases": int(truth[:, k].sum())}
+        if resamples:
+            part["roc"] = defined(np.round([curves[0, k], *(interval(curves[1:, k], supports[k, 0]) or ())], 3))
     metrics["missing_classes"] = [name for k, name in enumerate(classes) if not truth[:, k].any()]
     if thresholds is None:
-        with warnings.catch_warnings(action="ignore"):
-            metrics["confusion"] = confusion_matrix(
-                truth.argmax(1), scores.argmax(1), labels=range(len(classes))
-            ).tolist()
-    if bands is not None:
-        for k, part in enumerate(metrics["per_class"].values()):
-            part["roc"] = _plain(np.stack([curves[k], *bands[:, k]]).round(3))
+        metrics["confusion"] = confusion.tolist()
+    if positive is not None:
+        metrics["positive_class"] = classes[positive]
     return metrics
+
+
+def _supports(truth: np.ndarray, patients: Sequence[str], positive: int | None) -> np.ndarray:
+    """For each figure of each class, then overall and with kappa: the patients in the smallest group it rests on."""
+    everyone, rows = support(patients, np.ones(len(truth), bool)), []
+    for present in truth.T:
+        having, lacking = support(patients, present), support(patients, ~present)
+        both = min(having, lacking)
+        rows.append([both, everyone, both, having, lacking, having, both])
+    table = np.array(rows)
+    overall = table[truth.any(0)].min(0, initial=everyone)
+    if positive is not None:
+        overall[3:6] = table[positive, 3:6]
+    return np.vstack([table, overall])
 
 
 def _per_class(
@@ -112,10 +133,6 @@ def _per_class(
     table = np.c_[areas, (tp + tn) / weights.sum(), (sensitivity + specificity) / 2, sensitivity, specificity, f1]
     curves = np.array([np.interp(CURVE_RATES, false, true) for false, true in rocs])
     return table, np.where(np.isnan(areas)[:, None], np.nan, curves)
-
-
-def _plain(values: np.ndarray) -> Any:
-    return values.tolist() if np.isfinite(values).all() else None
 
 
 def entropy(scores: np.ndarray, independent: bool = False) -> float:

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from monai_ssl_plugin.formats.marks import NO_MARKS, Marks
-from monai_ssl_plugin.metrics.bootstrap import interval, resampled_weights
+from monai_ssl_plugin.metrics.bootstrap import figure, interval, resampled_weights, support
 
 RATES = (0.125, 0.25, 0.5, 1.0, 2.0, 4.0, 8.0)
 CURVE_RATES = np.geomspace(RATES[0], RATES[-1], 49)
@@ -19,17 +19,26 @@ class ScanOutcome(NamedTuple):
     false_marks: Marks
 
 
-def judge_scan(marks: Marks, lesions: Marks, excluded: Marks = NO_MARKS) -> ScanOutcome:
-    """Further hits on a lesion count for nothing, and neither do marks on an excluded finding."""
-    if len(marks) > MAX_MARKS:
-        marks = marks[marks.scores > np.sort(marks.scores)[-MAX_MARKS - 1]]
+def luna16_marks(marks: Marks) -> Marks:
+    """LUNA16 reads only the marks of a scan that score above its 101st."""
+    return marks[marks.scores > np.sort(marks.scores)[-MAX_MARKS - 1]] if len(marks) > MAX_MARKS else marks
+
+
+def judge_scan(marks: Marks, lesions: Marks, excluded: Marks = NO_MARKS, by_class: bool = False) -> ScanOutcome:
+    """Further hits on a lesion count for nothing, and neither do marks on an excluded finding.
+
+    Args:
+        by_class: a hit needs its lesion's label too.
+    """
     hits = marks.within(lesions)
+    if by_class:
+        hits &= marks.labels[:, None] == lesions.labels
     best = np.where(hits, marks.scores[:, None], -np.inf).max(0, initial=-np.inf)
     return ScanOutcome(best, marks[~hits.any(1) & ~marks.within(excluded).any(1)])
 
 
 def froc(
-    outcomes: Sequence[ScanOutcome], patients: Sequence[str] | None = None, resamples: int = 1000
+    outcomes: Sequence[ScanOutcome], patients: Sequence[Any] | None = None, resamples: int = 1000
 ) -> dict[str, Any]:
     """The CPM, the sensitivities at ``RATES`` false positives per scan, and 95% intervals.
 
@@ -64,12 +73,12 @@ def froc(
     def at_rates(curves: np.ndarray) -> np.ndarray:
         return curves[..., :: (len(CURVE_RATES) - 1) // (len(RATES) - 1)]
 
-    whole = curve(np.ones(len(outcomes), int))
-    result = {"cpm": float(at_rates(whole).mean()), "sensitivities": at_rates(whole).tolist(), **counts}
-    draws = [curve(w) for w in resampled_weights(patients or range(len(outcomes)), resamples) if w @ lesions]
-    if draws:
-        cpms = at_rates(np.array(draws)).mean(1)
-        result |= {"cpm_interval": interval(cpms), "cpm_draws": cpms.round(5).tolist()}
-        low, high = interval(np.array(draws).round(4))
+    whole, patients = curve(np.ones(len(outcomes), int)), patients or range(len(outcomes))
+    draws = np.array([curve(w) for w in resampled_weights(patients, resamples) if w @ lesions]).reshape(-1, len(whole))
+    with_lesions = support(patients, lesions > 0)
+    result = figure("cpm", at_rates(whole).mean(), at_rates(draws).mean(1), with_lesions, compared=True)
+    result |= {"sensitivities": at_rates(whole).tolist(), **counts}
+    if len(draws):
+        low, high = interval(draws, with_lesions) or (None, None)
         result["curve"] = {"sensitivity": whole.round(4).tolist(), "low": low, "high": high}
     return result

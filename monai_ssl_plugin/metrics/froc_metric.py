@@ -11,14 +11,15 @@ from monai_ssl_plugin import distributed
 from monai_ssl_plugin.formats.marks import Marks
 from monai_ssl_plugin.geometry.boxes import centers_and_sizes
 from monai_ssl_plugin.metrics.bootstrap import without_draws
-from monai_ssl_plugin.metrics.froc import ScanOutcome, froc, judge_scan
+from monai_ssl_plugin.metrics.froc import ScanOutcome, froc, judge_scan, luna16_marks
 
 
 class FROCMetric(Metric):
     """LUNA16's FROC, accumulated over scans and ranks.
 
     Takes what MONAI's detectors give and take: for each scan a dictionary with ``(N, 6)`` corner boxes. They must be
-    in millimeters, or in voxels of equal sides. A target may also have ``excluded`` boxes.
+    in millimeters, or in voxels of equal sides. A target may also have ``excluded`` boxes. If both have a ``label``
+    for each box, a hit needs the right one. As in LUNA16, only a scan's best 100 boxes count.
 
     Example:
         >>> metric = FROCMetric()
@@ -27,8 +28,14 @@ class FROCMetric(Metric):
         1.0
     """
 
-    def __init__(self, box_key: str = "box", score_key: str = "label_scores", excluded_key: str = "excluded") -> None:
-        self.box_key, self.score_key, self.excluded_key = box_key, score_key, excluded_key
+    def __init__(
+        self,
+        box_key: str = "box",
+        score_key: str = "label_scores",
+        excluded_key: str = "excluded",
+        label_key: str = "label",
+    ) -> None:
+        self.box_key, self.score_key, self.excluded_key, self.label_key = box_key, score_key, excluded_key, label_key
         self.reset()
 
     def reset(self) -> None:
@@ -36,10 +43,11 @@ class FROCMetric(Metric):
 
     def __call__(self, y_pred: Sequence[Mapping[str, Any]], y: Sequence[Mapping[str, Any]]) -> None:
         for predicted, true in zip(y_pred, y, strict=True):
-            marks = _marks(predicted[self.box_key], _array(predicted[self.score_key]))
-            self._outcomes.append(
-                judge_scan(marks, _marks(true[self.box_key]), _marks(true.get(self.excluded_key, ())))
-            )
+            marks = _marks(predicted[self.box_key], predicted.get(self.label_key), _array(predicted[self.score_key]))
+            lesions = _marks(true[self.box_key], true.get(self.label_key))
+            excluded = _marks(true.get(self.excluded_key, ()))
+            by_class = self.label_key in predicted and self.label_key in true
+            self._outcomes.append(judge_scan(luna16_marks(marks), lesions, excluded, by_class))
 
     def aggregate(self) -> float:
         """The CPM, or NaN if there was no lesion."""
@@ -56,5 +64,6 @@ def _array(values: Any) -> np.ndarray:
     return np.asarray(convert_to_numpy(values.float() if hasattr(values, "float") else values), float)
 
 
-def _marks(boxes: Any, scores: np.ndarray | None = None) -> Marks:
-    return Marks.of(*centers_and_sizes(_array(boxes).reshape(-1, 6)), scores=scores)
+def _marks(boxes: Any, labels: Any = None, scores: np.ndarray | None = None) -> Marks:
+    labels = None if labels is None else np.ravel(convert_to_numpy(labels))
+    return Marks.of(*centers_and_sizes(_array(boxes).reshape(-1, 6)), labels, scores)

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from monai_ssl_plugin.metrics.bootstrap import TOO_FEW
 from monai_ssl_plugin.metrics.classes import CURVE_RATES, NAMES
 from monai_ssl_plugin.report.page import Section, embed, new_figure, plain
 
@@ -16,18 +17,28 @@ def with_interval(metrics: Mapping[str, Any], name: str) -> tuple[float | None, 
     return metrics[name], metrics.get(f"{name}_interval")
 
 
+def positive_headline(metrics: Mapping[str, Any]) -> dict[str, tuple[float | None, list[float] | None]]:
+    """With two classes, sensitivity and specificity, under titles that name the positive one."""
+    names = ("sensitivity", "specificity") if "positive_class" in metrics else ()
+    return {f"{TITLES[name]} for {metrics['positive_class']}": with_interval(metrics, name) for name in names}
+
+
 def class_section(title: str, metrics: dict[str, Any]) -> Section:
     classes = metrics["per_class"]
     table: list[list[Any]] = [["Class", "Cases", *TITLES.values()]]
-    for name, part in [*classes.items(), ("All classes", metrics)]:
+    positive = metrics.get("positive_class")
+    for name, part in [*classes.items(), ("All classes" if positive is None else f"Overall, for {positive}", metrics)]:
         table.append([name, part["cases"], *(with_interval(part, key) for key in TITLES)])
     figure = new_figure(10, 4.2)
-    axes = figure.add_subplot(1, 2, 1, xlabel="1 - specificity", ylabel="sensitivity", title="ROC, with 95% bands")
+    axes = figure.add_subplot(1, 2, 1, xlabel="1 - specificity", ylabel="sensitivity", title="ROC")
     for name, part in classes.items():
         if part.get("roc"):
-            curve, low, high = part["roc"]
-            axes.plot([0, *CURVE_RATES], [0, *curve], label=plain(name))
-            axes.fill_between(CURVE_RATES, low, high, alpha=0.12)
+            curve, *band = part["roc"]
+            (line,) = axes.plot([0, *CURVE_RATES], [0, *curve], label=plain(name))
+            if band:
+                axes.fill_between(CURVE_RATES, *band, alpha=0.12, facecolor=line.get_color())
+    if axes.collections:
+        axes.set_title("ROC, with 95% bands")
     if axes.lines:
         axes.legend(fontsize=8, loc="lower right")
     if "confusion" in metrics:
@@ -41,8 +52,12 @@ def class_section(title: str, metrics: dict[str, Any]) -> Section:
             color = "white" if shares[row, column] > 0.6 else "black"
             axes.text(column, row, counts[row, column], ha="center", va="center", color=color, fontsize=8)
     missing = ", ".join(metrics["missing_classes"])
-    text = f"No case has these classes, so the macro figures leave them out: {missing}." if missing else ""
-    return Section(title, text, table, [embed(figure)])
+    notes = {
+        f"The positive class is {positive}.": positive is not None,
+        f"No case has these classes, so the macro figures leave them out: {missing}.": missing,
+        TOO_FEW: any(value is not None and not interval for row in table[1:] for value, interval in row[2:]),
+    }
+    return Section(title, " ".join(note for note, applies in notes.items() if applies), table, [embed(figure)])
 
 
 def overlay(image: np.ndarray, evidence: np.ndarray | None = None) -> str:

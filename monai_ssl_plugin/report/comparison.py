@@ -3,6 +3,7 @@
 import json
 from dataclasses import dataclass
 from functools import cached_property, reduce
+from operator import itemgetter
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +12,8 @@ from matplotlib.figure import Figure
 
 from monai_ssl_plugin.errors import InputError
 from monai_ssl_plugin.files import write_json, write_text
-from monai_ssl_plugin.metrics.paired import Score, estimate, paired_difference, verdict
+from monai_ssl_plugin.metrics.bootstrap import TOO_FEW
+from monai_ssl_plugin.metrics.paired import Estimate, Score, estimate, gap_closed, paired_difference, verdict
 from monai_ssl_plugin.report.page import Section, embed, format_cell, markdown_table, new_figure, plain, write_page
 
 BASELINE, UPPER_BOUND = "supervised", "all labels"
@@ -19,6 +21,7 @@ SENTENCES = {
     "better": "{name} is better than the supervised baseline",
     "worse": "{name} is worse than the supervised baseline",
     "no evidence": "There is no evidence that {name} differs from the supervised baseline",
+    "too few patients": "There are too few patients to tell whether {name} differs from the supervised baseline",
 }
 
 
@@ -60,6 +63,8 @@ def write_comparison(out: Path, recipes: list[Recipe]) -> str:
         if recipe.record["patients"].get(split) != recipes[0].record["patients"][split]:
             raise InputError(f"'{recipe.name}' has other {split} cases than the baseline. Give both a `split` column")
     rows = _rows([recipe for recipe in recipes if not recipe.curve], split)
+    if not rows:
+        raise InputError(f"no figure is defined on the {split} cases")
     main = [
         row for row in rows if row["name"] != UPPER_BOUND and row["verdict"] and not row["figure"].endswith("accuracy")
     ]
@@ -71,6 +76,9 @@ def write_comparison(out: Path, recipes: list[Recipe]) -> str:
     ]
     note = f"Scored on {split}. Intervals are 95%, over seeds and patients; with one seed, over patients only."
     note += " Val also chose the checkpoints, so these figures are optimistic." * (split == "val")
+    note += f" {TOO_FEW}" * any(row["verdict"] == "too few patients" for row in rows)
+    if any(row["name"] == UPPER_BOUND for row in rows):
+        note += f" Gap closed is over the seeds shared with '{UPPER_BOUND}', and given only if that beats the baseline."
     table = [["Recipe", "Figure", "Seeds", "Score", "Difference", "Gap closed", "Verdict", "Minutes a run"]]
     for row in rows:
         difference = _signed(row["difference"]) if row["difference"] else ""
@@ -107,8 +115,7 @@ def write_comparison(out: Path, recipes: list[Recipe]) -> str:
 def _rows(recipes: list[Recipe], split: str) -> list[dict[str, Any]]:
     scores, rows = {recipe.name: recipe.scores(split) for recipe in recipes}, []
     for figure, baseline in scores[BASELINE].items():
-        upper = scores.get(UPPER_BOUND, {}).get(figure)
-        gap = estimate(upper).mean - estimate(baseline).mean if upper else 0
+        upper, resampled = scores.get(UPPER_BOUND, {}).get(figure, []), len(baseline[0].draws) > 0
         for recipe in recipes:
             runs = scores[recipe.name][figure]
             difference = None if recipe.name == BASELINE else paired_difference(runs, baseline)
@@ -120,19 +127,16 @@ def _rows(recipes: list[Recipe], split: str) -> list[dict[str, Any]]:
                     "values": [run.value for run in runs],
                     "score": estimate(runs),
                     "difference": difference,
-                    "gap_closed": difference.mean / gap
-                    if difference and gap > 0 and recipe.name != UPPER_BOUND
-                    else None,
-                    "verdict": difference and verdict(difference),
+                    "gap_closed": None if recipe.name in (BASELINE, UPPER_BOUND) else gap_closed(runs, baseline, upper),
+                    "verdict": difference and (verdict(difference) if resampled else "too few patients"),
                     "seconds": float(np.mean([_read(run.with_suffix(".json"))["seconds"] for run in recipe.runs])),
                 }
             )
     return rows
 
 
-def _signed(difference: tuple[float, list[float]]) -> str:
-    mean, (low, high) = difference
-    return f"{mean:+.3f} ({low:+.3f} to {high:+.3f})"
+def _signed(difference: Estimate) -> str:
+    return format_cell(difference, "+.3f")
 
 
 def _plot(rows: list[dict[str, Any]]) -> Figure:
@@ -142,7 +146,8 @@ def _plot(rows: list[dict[str, Any]]) -> Figure:
         xlabel=f"{rows[0]['figure'].upper()}: the mean, its 95% interval, and a cross for each seed"
     )
     for position, row in enumerate(reversed(rows)):
-        axes.plot(row["score"].interval, [position] * 2, color="C0")
+        if row["score"].interval:
+            axes.plot(row["score"].interval, [position] * 2, color="C0")
         axes.plot(row["values"], [position] * row["seeds"], "x", color="gray")
         axes.plot(row["score"].mean, position, "o", color="C0")
     axes.axvline(rows[0]["score"].mean, color="gray", linestyle=":")
@@ -154,14 +159,16 @@ def _curve(recipes: list[Recipe], kind: str, split: str) -> Section:
     name = next(iter(recipes[0].scores(split)))
     figure, table = new_figure(6, 3.6), [["Method", f"{kind.capitalize()} cases", name]]
     axes = figure.add_subplot(xlabel=f"{kind} training cases", ylabel=name)
+    # A point with more seeds than its neighbors would differ from them by seed as well.
+    seeds = min(len(recipe.runs) for recipe in recipes if recipe.curve == kind)
     for method in dict.fromkeys(recipe.keys["method"] for recipe in recipes if recipe.curve == kind):
         points = [r for r in recipes if r.name == method or (r.curve == kind and r.keys["method"] == method)]
-        pairs = [(r.record["counts"][kind], estimate(r.scores(split)[name])) for r in points]
-        pairs = sorted(pairs + [(0, estimate(recipes[0].scores(split)[name]))] * (kind == "unlabeled"))
+        placed = [(r.record["counts"][kind], r) for r in points] + [(0, recipes[0])] * (kind == "unlabeled")
+        pairs = [(count, estimate(r.scores(split)[name][:seeds])) for count, r in sorted(placed, key=itemgetter(0))]
         counts = [count for count, _ in pairs]
         axes.plot(counts, [score.mean for _, score in pairs], marker="o", label=plain(method))
-        low, high = np.array([score.interval for _, score in pairs]).T
+        low, high = np.array([score.interval or [np.nan] * 2 for _, score in pairs]).T
         axes.fill_between(counts, low, high, alpha=0.15)
         table += [[method, str(count), format_cell(score)] for count, score in pairs]
     axes.legend()
-    return Section(f"Against the count of {kind} cases", table=table, plots=[embed(figure)])
+    return Section(f"Against the count of {kind} cases", f"Seeds at each point: {seeds}.", table, [embed(figure)])

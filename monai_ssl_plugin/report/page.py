@@ -35,12 +35,12 @@ def write_page(path: Path, title: str, notices: Sequence[str], sections: Sequenc
     write_text(path, template.render(title=title, notices=notices, sections=sections, cell=format_cell))
 
 
-def format_cell(value: Any) -> str:
+def format_cell(value: Any, form: str = ".3f") -> str:
     """Text, a number, or a number with its interval."""
     if isinstance(value, tuple):
         number, interval = value
-        return format_cell(number) + (f" ({interval[0]:.3f} to {interval[1]:.3f})" if interval else "")
-    return "not defined" if value is None else f"{value:.3f}" if isinstance(value, float) else str(value)
+        return format_cell(number, form) + (f" ({interval[0]:{form}} to {interval[1]:{form}})" if interval else "")
+    return "not defined" if value is None else f"{value:{form}}" if isinstance(value, float) else str(value)
 
 
 def as_markdown(value: Any) -> str:

@@ -10,7 +10,9 @@ from monai_ssl_plugin.data.cache import CaseDataset
 from monai_ssl_plugin.formats.marks import Marks
 from monai_ssl_plugin.geometry.boxes import centers_and_sizes
 from monai_ssl_plugin.jobs.detection.plan import DetectionPlan
+from monai_ssl_plugin.metrics.bootstrap import TOO_FEW
 from monai_ssl_plugin.metrics.froc import CURVE_RATES, RATES, judge_scan
+from monai_ssl_plugin.metrics.lesions import classes_count, classes_in
 from monai_ssl_plugin.report.page import Section, embed, new_figure, to_picture
 
 SHOWN = 6
@@ -24,18 +26,24 @@ def froc_section(metrics: dict[str, Any]) -> Section:
     figure, curve = new_figure(5.5, 3.5), metrics["curve"]
     axes = figure.add_subplot(xscale="log", ylim=(0, 1.02), xlabel="false positives per scan", ylabel="sensitivity")
     axes.plot(CURVE_RATES, curve["sensitivity"])
-    axes.fill_between(CURVE_RATES, curve["low"], curve["high"], alpha=0.2)
+    if curve["low"]:
+        axes.fill_between(CURVE_RATES, curve["low"], curve["high"], alpha=0.2)
     axes.set_xticks(RATES, [f"{rate:g}" for rate in RATES])
     axes.minorticks_off()
-    text = f"{metrics['lesions']} lesions in {metrics['scans']} scans. The band is a 95% interval over patients."
+    text = f"{metrics['lesions']} lesions in {metrics['scans']} scans. "
+    text += "The band is a 95% interval over patients." if curve["low"] else TOO_FEW
+    text += " A detection of the wrong class is a false positive, and its lesion is missed." * ("per_class" in metrics)
+    if unknown := metrics.get("unknown_classes"):
+        text += f" The model lacks these classes, so their lesions count as missed: {', '.join(unknown)}."
     table = [["False positives per scan", *(f"{rate:g}" for rate in RATES)], ["Sensitivity", *metrics["sensitivities"]]]
     return Section("FROC", text, table, [embed(figure)])
 
 
 def finding_sections(scans: CaseDataset, plan: DetectionPlan, detections: Sequence[Marks]) -> list[Section]:
     lesions, alarms = [], []
+    by_class = classes_count(plan.classes, classes_in([case.lesions for case in scans.cases]))
     for index, (case, marks) in enumerate(zip(scans.cases, detections, strict=True)):
-        scores, false = judge_scan(marks, case.lesions, case.excluded)
+        scores, false = judge_scan(marks, case.lesions, case.excluded, by_class)
         lesions += [(score, index, case.lesions[[k]]) for k, score in enumerate(scores)]
         alarms += [(score, index, false[[k]]) for k, score in enumerate(false.scores[:SHOWN])]
 
