@@ -1,4 +1,5 @@
 import copy
+from collections import Counter
 
 import pytest
 import torch
@@ -213,3 +214,37 @@ def test_frozen_stages():
     assert not any(trained[:-1]) and trained[-1] and not any("conv_dw" in name for name in trained[-1])
     with pytest.raises(InputError, match="has 3 stages before its last"):
         grader("test_convnext", 2, 64, frozen_stages=4)
+
+
+@pytest.mark.parametrize(("each_modality", "pool", "paths"), [(True, True, 5), (False, True, 5), (False, False, 3)])
+def test_prediction_computes_nothing_absent_and_nothing_twice(each_modality, pool, paths):
+    network, rows = grader_with_memories(memory_items=4, pool_logits=pool), Counter()
+    parts = {"shared": [network.shared], "recalled": [network.complete], "tiles": [e.encoder for e in network.encoders]}
+    for name, modules in parts.items():
+        for module in modules:
+            module.register_forward_pre_hook(lambda _, given, name=name: rows.update({name: len(given[0])}))
+    padded = F.pad(patients([[1, 0], [1, 1], [0, 1]]), (0, 0, 0, 0, 0, 3), value=-1)
+    ModalityInferer(each_modality=each_modality)(padded, network)
+    assert rows == {"tiles": 8, "shared": paths, "recalled": paths - 1}
+
+
+def test_gram_schmidt_by_hand():
+    matrices = torch.tensor([[[3.0, 1], [4, 2]], [[3.0, 2], [4, 1]]])
+    torch.testing.assert_close(orthogonalize(matrices), torch.tensor([[0.6, -0.8], [0.8, 0.6]]).expand(2, 2, 2))
+
+
+def test_a_rotation_by_hand():
+    """The block gives [[1, 1], [-1, 1]] for any features: a turn by 45 degrees, and a stretch by the root of 2."""
+    shared = nn.Linear(1, 2, bias=False)
+    rotation = RGHomogenize(2, 1, [shared.weight], lr=0)
+    rotation.block.forward = lambda features: torch.tensor([[[1.0, 1], [-1, 1]]]) + 0 * rotation.block.bias
+    wanted = torch.tensor([[2.0, 0], [3, 4]])
+    losses = [(rotation(shared(torch.ones(1, 1, 1)), d) @ wanted[d]).sum() for d in range(2)]
+    rotation.observe(*losses)
+    # The gradients' cosine is 0.6, so each has the root of 0.8 with their bisector. R^T R - I is the identity.
+    assert rotation.rotation_loss().item() == pytest.approx(2 * (1 - 0.8**0.5) + 2 * 2**0.5)
+    assert rotation.figures["cosine_before"].item() == pytest.approx(0.6)
+    rotation.observe()
+    rotation.step()
+    sum(losses).backward()
+    torch.testing.assert_close(shared.weight.grad[:, 0], torch.tensor([5.0 - 4, 5 + 4]) / 2**0.5)

@@ -30,25 +30,19 @@ class ModalityInferer(FlipAverager):
 
     def __call__(self, inputs: torch.Tensor, network: Callable, *args: Any, **kwargs: Any) -> torch.Tensor:
         present = present_tiles(inputs).any(2)
-        complete = present.all(1)
+        complete = present.all(1, keepdim=True)
+        scores = super().__call__(inputs, partial(self._logits, network, complete[:, 0])).unflatten(0, (-1, 3))
+        whole = scores[:, :1]
+        alone = torch.where(complete[..., None], scores[:, 1:], whole)
+        known = present & (~complete | self.each_modality)
+        return torch.cat([whole, alone.masked_fill(~known[..., None], torch.nan)], dim=1)
+
+    def _logits(self, network: Callable, complete: torch.Tensor, patients: torch.Tensor) -> torch.Tensor:
+        """Three rows for each patient, as ``Grader.grade`` gives them."""
+        if isinstance(network, Grader):
+            return network.grade(patients, self.each_modality).flatten(0, 1)
         split = complete & self.each_modality
-        scores = super().__call__(inputs, partial(_whole_and_split, network, present, split))
-        whole, *alone = scores.split([len(inputs), int(split.sum()), int(split.sum())])
-        rows = [whole, *(whole.masked_fill(complete[:, None] | ~has_it[:, None], torch.nan) for has_it in present.T)]
-        for side in range(2):
-            rows[1 + side][split] = alone[side]
-        return torch.stack(rows, dim=1)
-
-
-def _whole_and_split(
-    network: Callable, present: torch.Tensor, split: torch.Tensor, patients: torch.Tensor
-) -> torch.Tensor:
-    """The logits of all patients, then those of the ``split`` ones from radiology, then from pathology."""
-    if not isinstance(network, Grader):
-        return network(torch.cat([patients, *(only_modality(patients[split], side) for side in range(2))]))
-    features = [
-        torch.cat([encoded, encoded[split[has_it]]])
-        for encoded, has_it in zip(network.encode(patients, present), present.T, strict=True)
-    ]
-    alone = torch.eye(2, dtype=torch.bool, device=present.device).repeat_interleave(int(split.sum()), 0)
-    return network.grade(features, torch.cat([present, alone]))
+        logits = network(torch.cat([patients, *(only_modality(patients[split], side) for side in range(2))]))
+        rows = logits[: len(patients), None].repeat(1, 3, 1)
+        rows[split, 1:] = torch.stack(logits[len(patients) :].tensor_split(2), dim=1)
+        return rows.flatten(0, 1)

@@ -11,7 +11,7 @@ from torch import nn
 
 from monai_ssl_plugin.errors import InputError
 from monai_ssl_plugin.inferers.modalities import only_modality
-from monai_ssl_plugin.networks.graders import ABSENT, MGIMLGrader, present_tiles
+from monai_ssl_plugin.networks.graders import ABSENT, MGIMLGrader, modality_bags, present_tiles
 from monai_ssl_plugin.networks.rotation import RGHomogenize, confidence_weights
 
 # Each path's logits and labels, by name, and the extra loss terms.
@@ -78,7 +78,9 @@ class MGIMLPaths(nn.Module):
         network, present = self.network, present_tiles(patients).any(2)
         complete = present.all(1)
         # 1. Each modality's own encoder.
-        radiology, pathology = features = network.encode(patients, present)
+        radiology, pathology = features = network.encode(
+            [bags[has_it] for bags, has_it in zip(modality_bags(patients), present.T, strict=True)]
+        )
         # 2. MH-Complete: each modality's memory learns, and stands in for that modality.
         recalled, terms = [torch.zeros_like(side) for side in features], {}
         if network.complete is not None:

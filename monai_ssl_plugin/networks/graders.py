@@ -12,6 +12,7 @@ from torch import nn
 from monai_ssl_plugin.errors import InputError
 from monai_ssl_plugin.networks.backbones import Standardize, timm_network
 from monai_ssl_plugin.networks.memory import MHComplete
+from monai_ssl_plugin.networks.rows import chosen_rows, put_rows
 
 ABSENT = -1.0
 ROTATED_CHANNELS = 96
@@ -20,6 +21,11 @@ ROTATED_CHANNELS = 96
 def present_tiles(patients: torch.Tensor) -> torch.Tensor:
     """``(batch, 2, tiles)`` booleans."""
     return patients[:, ::3, :, 0, 0] >= 0
+
+
+def modality_bags(patients: torch.Tensor) -> list[torch.Tensor]:
+    """Radiology, then pathology, each ``(batch, 3, tiles, height, width)``."""
+    return [patients[:, :3], patients[:, 3:]]
 
 
 class _Permute(nn.Module):
@@ -70,35 +76,94 @@ class BagEncoder(nn.Module):
         self.attention = nn.Linear(self.shape[0], 1)
         nn.init.zeros_(self.attention.weight)
 
-    def forward(self, bags: torch.Tensor) -> torch.Tensor:
-        """From ``(patients, 3, tiles, height, width)``, each with at least one tile. There may be no patient."""
-        if bags.shape[0] == 0:
-            return bags.new_zeros([0] + self.shape)  # noqa: RUF005 (TorchScript has no unpacking)
-        present = bags[:, 0, :, 0, 0] >= 0
-        tiles = bags.transpose(1, 2)[present]
-        if self.training and tiles.shape[0] == 1:
-            tiles = tiles.expand(2, -1, -1, -1)  # BatchNorm refuses a single value
-        encoded = self.encoder(tiles.contiguous(memory_format=torch.channels_last))[: int(present.sum())]
-        maps = encoded.new_zeros([bags.shape[0], bags.shape[2]] + self.shape)  # noqa: RUF005
-        maps[present] = encoded
-        scores = self.attention(maps.mean([3, 4]))[:, :, 0].masked_fill(~present, float("-inf"))
+    def forward(self, bags: torch.Tensor, dense: bool = False) -> torch.Tensor:
+        """From ``(patients, 3, tiles, height, width)``. A patient with no tile gets zeros.
+
+        Args:
+            dense: every tile is known to be present, so the host needn't wait for the device to find them.
+        """
+        tiles = bags.transpose(1, 2)
+        present = tiles[:, :, 0, 0, 0] >= 0
+        if dense:
+            maps = self._encode(tiles.flatten(0, 1))
+        else:
+            rows, count = chosen_rows(present.flatten()), tiles.shape[1]
+            maps = put_rows(self._encode(tiles[rows // count, rows % count]), rows, present.flatten())
+        maps = maps.unflatten(0, present.shape)
+        # A finite floor, or a patient with no tile would get NaN.
+        scores = self.attention(maps.mean([3, 4]))[:, :, 0].masked_fill(~present, -1e4)
         return (maps * scores.softmax(1)[:, :, None, None, None].to(maps.dtype)).sum(1)
+
+    def _encode(self, tiles: torch.Tensor) -> torch.Tensor:
+        count = tiles.shape[0]
+        if count == 0:
+            return tiles.new_zeros([0] + self.shape)  # noqa: RUF005 (TorchScript has no unpacking)
+        if self.training and count == 1:
+            return self.encoder(tiles.repeat(2, 1, 1, 1))[:1]  # BatchNorm refuses a single value
+        return self.encoder(tiles.contiguous(memory_format=torch.channels_last))
+
+
+class _Branch(nn.Sequential):
+    """A ``BagEncoder`` and the layers after it."""
+
+    def forward(self, bags: torch.Tensor, dense: bool = False) -> torch.Tensor:  # type: ignore[override]
+        for layer in self:
+            # TorchScript can neither slice these layers nor ask for their class.
+            bags = layer(bags, dense) if hasattr(layer, "attention") else layer(bags)
+        return bags
+
+
+class _EachModality(nn.ModuleList):
+    def forward(self, bags: list[torch.Tensor], dense: bool) -> list[torch.Tensor]:
+        features: list[torch.Tensor] = []
+        for side, encoder in enumerate(self):
+            features.append(encoder(bags[side], dense))
+        return features
 
 
 class Grader(nn.Module):
-    """Works in two steps, so that a case is encoded once however many of its modalities are then hidden."""
+    """Works in two steps, so that a case is encoded once however many of its modalities are then hidden.
 
-    def encode(self, patients: torch.Tensor, present: torch.Tensor) -> list[torch.Tensor]:
-        """For each modality, the features of the patients who have it. ``present`` is ``(batch, 2)`` booleans."""
+    Args:
+        averages_paths: outside training, a complete case gets the mean logits of both modalities and of each alone.
+    """
+
+    def __init__(self, averages_paths: bool = False) -> None:
+        super().__init__()
+        self.averages_paths = averages_paths
+
+    def encode(self, bags: list[torch.Tensor], dense: bool = False) -> list[torch.Tensor]:
+        """Each modality's features. The arguments are those of a ``BagEncoder`` for each."""
         raise NotImplementedError
 
-    def grade(self, features: list[torch.Tensor], present: torch.Tensor) -> torch.Tensor:
-        """``(batch, classes)`` logits."""
+    def fuse(self, features: list[torch.Tensor], present: torch.Tensor, dense: bool = False) -> torch.Tensor:
+        """``(batch, classes)`` logits from the features that the ``(batch, 2)`` booleans leave in.
+
+        Args:
+            dense: skip no work, so that the host needn't wait for the device.
+        """
         raise NotImplementedError
+
+    def grade(self, patients: torch.Tensor, each_modality: bool = True) -> torch.Tensor:
+        """``(batch, 3, classes)`` logits: from all that a case has, from radiology, and from pathology.
+
+        The last two mean nothing unless the case is complete and ``each_modality`` is true.
+        """
+        features, present = self.encode(modality_bags(patients)), present_tiles(patients).any(2)
+        complete = present.all(1, keepdim=True)
+        averages = self.averages_paths and not self.training
+        split = complete if each_modality or averages else torch.zeros_like(complete)
+        wanted = torch.cat([torch.ones_like(split), split, split], 1).flatten()
+        rows = chosen_rows(wanted)
+        cases, paths = rows // 3, rows % 3
+        shown = present[cases] & torch.stack([paths != 2, paths != 1], 1)
+        logits = put_rows(self.fuse([side[cases] for side in features], shown), rows, wanted).unflatten(0, [-1, 3])
+        if averages:
+            logits[:, 0] = torch.where(complete, logits.mean(1), logits[:, 0])
+        return logits
 
     def forward(self, patients: torch.Tensor) -> torch.Tensor:
-        present = present_tiles(patients).any(2)
-        return self.grade(self.encode(patients, present), present)
+        return self.grade(patients, False)[:, 0]
 
 
 class LateFusionGrader(Grader):
@@ -115,29 +180,22 @@ class LateFusionGrader(Grader):
         pool_logits: bool = False,
     ) -> None:
         super().__init__()
-        self.classes, self.pool_logits, self.branches = classes, pool_logits, nn.ModuleList()
+        self.pool_logits, self.branches = pool_logits, _EachModality()
         for _ in range(2):
             stages = split_backbone(backbone, pretrained, image_size, frozen_stages)
             bags = BagEncoder(nn.Sequential(*stages), image_size)
             head = nn.Linear(bags.shape[0], classes)
             norm = nn.LayerNorm(bags.shape[0])
-            self.branches.append(
-                nn.Sequential(bags, nn.AdaptiveAvgPool2d(1), nn.Flatten(), norm, nn.Dropout(dropout), head)
-            )
+            self.branches.append(_Branch(bags, nn.AdaptiveAvgPool2d(1), nn.Flatten(), norm, nn.Dropout(dropout), head))
 
-    def encode(self, patients: torch.Tensor, present: torch.Tensor) -> list[torch.Tensor]:
-        logs: list[torch.Tensor] = []
-        for side, branch in enumerate(self.branches):
-            logs.append(branch(patients[present[:, side], 3 * side : 3 * side + 3]).float().log_softmax(1))
-        return logs
+    def encode(self, bags: list[torch.Tensor], dense: bool = False) -> list[torch.Tensor]:
+        return self.branches(bags, dense)
 
-    def grade(self, features: list[torch.Tensor], present: torch.Tensor) -> torch.Tensor:
-        logs = torch.full([2, present.shape[0], self.classes], float("-inf"), device=present.device)
-        for side in range(2):
-            logs[side][present[:, side]] = features[side]
+    def fuse(self, features: list[torch.Tensor], present: torch.Tensor, dense: bool = False) -> torch.Tensor:
+        logs, absent = torch.stack(features, 1).float().log_softmax(2), ~present[:, :, None]
         if self.pool_logits:
-            return logs.masked_fill(~present.t()[:, :, None], 0).sum(0) / present.sum(1, keepdim=True)
-        return logs.logsumexp(0) - present.sum(1, keepdim=True).log()
+            return logs.masked_fill(absent, 0).sum(1) / present.sum(1, keepdim=True)
+        return logs.masked_fill(absent, float("-inf")).logsumexp(1) - present.sum(1, keepdim=True).log()
 
 
 class MGIMLGrader(Grader):
@@ -158,10 +216,9 @@ class MGIMLGrader(Grader):
         frozen_stages: int = 0,
         pool_logits: bool = False,
     ) -> None:
-        super().__init__()
-        self.pool_logits = pool_logits
+        super().__init__(averages_paths=pool_logits)
         (first, last), (second, _) = (split_backbone(backbone, pretrained, image_size, frozen_stages) for _ in range(2))
-        self.encoders = nn.ModuleList(BagEncoder(early, image_size) for early in (first, second))
+        self.encoders = _EachModality(BagEncoder(early, image_size) for early in (first, second))
         channels, side, _ = shape = _output_shape(first, (3, image_size, image_size))
         self.complete = MHComplete(channels, classes, side, memory_items) if memory_items else None
         # The join starts as the mean of the two maps, which is near what the pretrained last stage expects.
@@ -180,36 +237,32 @@ class MGIMLGrader(Grader):
         )
         self.head = nn.Linear(self.channels, classes)
 
-    def encode(self, patients: torch.Tensor, present: torch.Tensor) -> list[torch.Tensor]:
-        features: list[torch.Tensor] = []
-        for side, encoder in enumerate(self.encoders):
-            features.append(encoder(patients[present[:, side], 3 * side : 3 * side + 3]))
-        return features
+    def encode(self, bags: list[torch.Tensor], dense: bool = False) -> list[torch.Tensor]:
+        return self.encoders(bags, dense)
 
     def classify(self, shared: torch.Tensor) -> torch.Tensor:
         return self.head(shared.mean(1)).float()
 
-    def grade(self, features: list[torch.Tensor], present: torch.Tensor) -> torch.Tensor:
-        maps = torch.zeros([2, present.shape[0]] + list(features[0].shape[1:]), device=present.device)  # noqa: RUF005
-        for side in range(2):
-            maps[side][present[:, side]] = features[side].float()
-        logits, complete = self._fuse(maps, present), present.all(1)
-        if self.pool_logits and not self.training and bool(complete.any()):
-            for side in range(2):
-                alone = present[complete]
-                alone[:, 1 - side] = False
-                logits[complete] += self._fuse(maps[:, complete], alone)
-            logits[complete] /= 3
-        return logits
+    def fuse(self, features: list[torch.Tensor], present: torch.Tensor, dense: bool = False) -> torch.Tensor:
+        maps = [
+            torch.where(
+                present[:, side, None, None, None],
+                features[side].float(),
+                self._stand_in(features[1 - side].float(), 1 - side, ~present[:, side], dense),
+            )
+            for side in range(2)
+        ]
+        return self.classify(self.shared(torch.cat(maps, dim=1)))
 
-    def _fuse(self, maps: torch.Tensor, present: torch.Tensor) -> torch.Tensor:
-        maps = maps * present.t()[:, :, None, None, None]
+    def _stand_in(self, features: torch.Tensor, side: int, needed: torch.Tensor, dense: bool) -> torch.Tensor:
+        """What the features of ``side`` put in the other modality's place."""
         if self.complete is not None:
-            for side in range(2):
-                lacking = ~present[:, 1 - side]
-                if bool(lacking.any()):
-                    maps[1 - side][lacking] = self.complete(maps[side][lacking], side)
-        return self.classify(self.shared(torch.cat([maps[0], maps[1]], dim=1)))
+            if dense:
+                return self.complete(features, side)
+            rows = chosen_rows(needed)
+            if rows.shape[0] > 0:
+                return put_rows(self.complete(features[rows], side), rows, needed)
+        return features.new_zeros(1)
 
 
 def grader(
