@@ -6,11 +6,13 @@ from dataclasses import replace
 import numpy as np
 
 from monai_ssl_plugin.cases.case import Case, Job
+from monai_ssl_plugin.cases.mask_classes import settle_classes
 from monai_ssl_plugin.errors import InputError
 from monai_ssl_plugin.formats.annotations import FRAMES, to_lps
 from monai_ssl_plugin.formats.header import Header
-from monai_ssl_plugin.formats.images import read_header, read_image
+from monai_ssl_plugin.formats.images import read_header
 from monai_ssl_plugin.formats.marks import Marks
+from monai_ssl_plugin.formats.masks import read_mask
 from monai_ssl_plugin.progress import attempt_all
 
 
@@ -19,18 +21,33 @@ def inspect_cases(cases: list[Case], job: Job) -> dict[str, str]:
 
     def inspect(case: Case) -> None:
         case.headers = {name: read_header(path) for name, path in case.images.items()}
-        if job == "detection" and any(header.grid is None for header in case.headers.values()):
-            raise InputError("detection needs a 3D scan, but this image is 2D")
-        if case.mask and (job == "detection" or "radiology" in case.images):
+        if job == "detection":
+            read_lesions(case)
+        elif case.mask and "radiology" in case.images:
             case.mask_header = read_header(case.mask)
             check_mask(case.mask_header, case.header)
-        if case.mask and case.legend:
-            case.lesions = case.legend.lesions(read_image(case.mask).max(0), case.grid)
-        elif job == "detection":
-            _place_annotations(case)
 
     outcomes = attempt_all(inspect, cases, "Checking")
+    settle_classes(cases)
     return {case.id: str(error) for case, error in zip(cases, outcomes, strict=True) if error}
+
+
+def read_lesions(case: Case) -> None:
+    """Detection's check of a case whose headers are read. Once all cases have had it, call ``settle_classes``."""
+    if any(header.grid is None for header in case.headers.values()):
+        raise InputError("detection needs a 3D scan, but this image is 2D")
+    if not (case.mask and case.legend):
+        _place_annotations(case)
+        return
+    case.mask_header = read_header(case.mask)
+    mask = read_mask(case.mask, case.mask_header, case.legend.channels)
+    # Slicer places a segmentation in the patient. Any other mask has its scan's voxels, in whatever order.
+    if not mask.from_slicer and not (mask.grid and mask.grid.upright().matches(case.grid.upright())):
+        check_mask(case.mask_header, case.header)
+    lesions, case.excluded = case.legend.marks(mask)
+    if not case.grid.contains(lesions.centers).all():
+        raise InputError("its mask has a segment outside its image")
+    case.lesions = lesions
 
 
 def repeated_ids(cases: list[Case]) -> list[str]:

@@ -6,6 +6,7 @@ from typing import Any, Literal
 import numpy as np
 
 from monai_ssl_plugin.formats.grid import Grid, turned_sizes
+from monai_ssl_plugin.formats.regions import Region
 
 Frame = Literal["LPS", "RAS", "voxel"]
 DEFAULT_LABEL = "lesion"
@@ -21,6 +22,8 @@ class Marks:
     scores: np.ndarray
     axes: np.ndarray
     """``(N, 3, 3)``: the directions of the three sizes, as columns. So a box in an oblique scan keeps its shape."""
+    region: Region | None = None
+    """If given, the boxes only cover this region, which is what they stand for."""
 
     @classmethod
     def of(cls, centers: Any = (), sizes: Any = (), labels: Any = None, scores: Any = None, axes: Any = None) -> Marks:
@@ -41,7 +44,8 @@ class Marks:
         return len(self.centers)
 
     def __getitem__(self, which: Any) -> Marks:
-        return Marks(self.centers[which], self.sizes[which], self.labels[which], self.scores[which], self.axes[which])
+        centers, sizes, axes = self.centers[which], self.sizes[which], self.axes[which]
+        return Marks(centers, sizes, self.labels[which], self.scores[which], axes, self.region)
 
     @property
     def lps_sizes(self) -> np.ndarray:
@@ -56,7 +60,13 @@ class Marks:
         return np.c_[centers - sizes / 2, centers + sizes / 2]
 
     def within(self, others: Marks) -> np.ndarray:
-        """``(len(self), len(others))``: is this center nearer to the other's than its radius, half its longest side?"""
+        """``(len(self), len(others))``: is this center nearer to the other's than its radius, half its longest side?
+
+        Where the others cover a region: is it in the other's box, and in the region itself?
+        """
+        if region := others.region:
+            boxes, voxels = others.boxes(region.grid).round(), region.grid.to_voxels(self.centers)[:, None]
+            return ((voxels >= boxes[:, :3]) & (voxels < boxes[:, 3:])).all(-1) & region.contains(self.centers)[:, None]
         return np.linalg.norm(self.centers[:, None] - others.centers, axis=-1) < others.sizes.max(1, initial=0) / 2
 
 

@@ -1,4 +1,4 @@
-"""A JSON list of cases: MONAI's detection datalist with boxes, or a Decathlon ``dataset.json`` with masks."""
+"""A JSON list of cases: MONAI's detection datalist with boxes, or the Decathlon's or nnU-Net 1's with masks."""
 
 from pathlib import Path
 from typing import Any
@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from monai_ssl_plugin.cases.case import Case
-from monai_ssl_plugin.cases.layouts.masked_scans import read_legend
 from monai_ssl_plugin.cases.layouts.source import SPLIT_NAMES, Source, leave_out
+from monai_ssl_plugin.cases.masks import MaskLegend
 from monai_ssl_plugin.errors import InputError
 from monai_ssl_plugin.formats.documents import expecting, read_document
 from monai_ssl_plugin.formats.images import image_name
@@ -47,13 +47,27 @@ def _sections(content: Any) -> list[tuple[str, list]]:
     ]
 
 
+def _channel_files(listed: Path, content: dict[str, Any]) -> list[Path]:
+    """nnU-Net 1 lists ``a.nii.gz`` for ``a_0000.nii.gz``, ``a_0001.nii.gz``, ..., one for each modality."""
+    name = image_name(listed)
+    count = len(content["modality"]) if isinstance(content.get("modality"), dict) else 1
+    files = [listed.with_name(f"{name}_{k:04d}{listed.name.removeprefix(name)}") for k in range(count)]
+    return files if not listed.exists() and any(file.exists() for file in files) else []
+
+
 def _case(entry: dict[str, Any], path: Path, content: dict[str, Any], source: Source) -> Case:
     files = [source.resolve(text) for text in ([entry["image"]] if isinstance(entry["image"], str) else entry["image"])]
-    case = Case(image_name(files[0]), {f"{k:04d}": file for k, file in enumerate(files)}, str(entry.get("patient", "")))
+    name, mask = image_name(files[0]), entry.get("label")
+    if channels := _channel_files(files[0], content):
+        test_mask = files[0].parent.with_name("labelsTs") / files[0].name
+        if files[0].parent.name == "imagesTs" and test_mask.exists():
+            mask = mask or str(test_mask.absolute())
+        files = channels
+    case = Case(name, {f"{k:04d}": file for k, file in enumerate(files)}, str(entry.get("patient", "")))
     if not source.labels:
         return case
-    if isinstance(entry.get("label"), str):
-        case.labeled, case.mask, case.legend = True, source.resolve(entry["label"]), read_legend(content)
+    if isinstance(mask, str):
+        case.labeled, case.mask, case.legend = True, source.resolve(mask), MaskLegend.described(content)
     elif "box" in entry:
         boxes = np.array(entry["box"], float).reshape(len(entry["box"]), 6)
         labels = [str(label) for label in entry.get("label", [DEFAULT_LABEL] * len(boxes))]

@@ -1,7 +1,6 @@
 """A folder of scans beside a folder of masks with the same names."""
 
 import re
-from typing import Any
 
 from monai_ssl_plugin.cases.case import Case
 from monai_ssl_plugin.cases.layouts.image_folders import plain_images
@@ -16,7 +15,7 @@ FOLDERS = (
     ("imagesTr", "labelsTr", None),
     ("imagesTs", "labelsTs", "test"),
 )
-MASK_ENDING = re.compile(r"[._-](mask|seg|label|segmentation)$", re.IGNORECASE)
+MASK_ENDING = re.compile(r"[ ._-](mask|seg|label|segmentation)$", re.IGNORECASE)
 
 
 def read(source: Source) -> list[Case] | None:
@@ -30,12 +29,12 @@ def read(source: Source) -> list[Case] | None:
     description, legend, found = source.path / "dataset.json", MaskLegend(), []
     if description.exists():
         with expecting(description, "a data set's description"):
-            legend = read_legend(read_document(description))
+            legend = MaskLegend.described(read_document(description))
     for images, folder, split in pairs:
         cases = {case.id: case for case in plain_images(images, source.path)}
         for mask in find_images(folder):
             name = image_name(mask)
-            case = cases.get(name) or cases.get(MASK_ENDING.sub("", name))
+            case = _scan_of(name, cases)
             if case is None:
                 source.problems.append(
                     f"case '{name}': {folder.name} has its mask, but {images.name} has no such image"
@@ -50,10 +49,8 @@ def read(source: Source) -> list[Case] | None:
     return found
 
 
-def read_legend(description: dict[str, Any]) -> MaskLegend:
-    """The Decathlon names each value. nnU-Net 2 gives each name its value."""
-    labels = description.get("labels", {})
-    names = {int(k): str(v) for k, v in labels.items() if k.isdecimal()} or {
-        v: k for k, v in labels.items() if isinstance(v, int)
-    }
-    return MaskLegend(names or None)
+def _scan_of(name: str, cases: dict[str, Case]) -> Case | None:
+    """Endings can pile up, as in Slicer's ``a_Segmentation.seg.nrrd``."""
+    while name not in cases and MASK_ENDING.search(name):
+        name = MASK_ENDING.sub("", name)
+    return cases.get(name)

@@ -48,12 +48,10 @@ def _add_labels(case: Case, mask: Path | None, path: Path, classes: dict[int, st
     if mask is None:
         raise InputError(f"{path.name} has no mask beside it")
     with expecting(path, "a list of instances with the task's classes"):
-        names = {int(value): classes[int(index)] for value, index in read_document(path)["instances"].items()}
-    case.labeled, case.mask, case.legend = (
-        True,
-        mask,
-        MaskLegend(names, True, tuple(name for _, name in sorted(classes.items()))),
-    )
+        instances = {int(value): classes[int(index)] for value, index in read_document(path)["instances"].items()}
+    names = [(name, (value,)) for value, name in sorted(instances.items())]
+    case.labeled, case.mask = True, mask
+    case.legend = MaskLegend(names, instances=True, classes=tuple(name for _, name in sorted(classes.items())))
 
 
 def _add_folds(cases: list[Case], source: Source) -> None:

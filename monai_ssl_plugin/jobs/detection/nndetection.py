@@ -1,8 +1,10 @@
 """Writing nnDetection's files: its predictions, and a task that it can train on."""
 
+import hashlib
 import pickle
 import re
 import shutil
+from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -13,19 +15,29 @@ from monai_ssl_plugin.cases.case import Case
 from monai_ssl_plugin.cases.masks import instance_mask
 from monai_ssl_plugin.errors import InputError
 from monai_ssl_plugin.files import atomic, write_json
-from monai_ssl_plugin.formats.images import read_image
 from monai_ssl_plugin.formats.marks import Marks
+from monai_ssl_plugin.formats.masks import Segment, read_mask
 from monai_ssl_plugin.formats.volumes import itk_geometry, write_volume
-from monai_ssl_plugin.progress import progress
+from monai_ssl_plugin.progress import log, progress
 
 TASK_NAME = "Task900_PseudoLabels"
 FOLDS = 5
+# A file's name has 255 bytes, of which the ending and a temporary prefix need their share.
+MAX_NAME_BYTES = 220
 
 
 def case_names(cases: Sequence[Case]) -> list[str]:
-    """nnDetection's case names hold no dots."""
+    """nnDetection's case names hold no dots. One that is too long, or that two cases share, ends in its id's hash."""
     names = [re.sub(r"[^\w-]", "_", case.id) for case in cases]
-    return names if len(set(names)) == len(names) else [f"{name}_{k}" for k, name in enumerate(names)]
+    # Some file systems ignore letter case.
+    counts = Counter(name.casefold() for name in names)
+    owners = Counter(name.casefold() for name, case in zip(names, cases, strict=True) if name == case.id)
+    for k, (name, case) in enumerate(zip(names, cases, strict=True)):
+        is_own = counts[name.casefold()] == 1 or (name == case.id and owners[name.casefold()] == 1)
+        if not is_own or len(name.encode()) > MAX_NAME_BYTES:
+            digest = hashlib.sha256(case.id.encode(errors="surrogatepass")).hexdigest()[:12]
+            names[k] = f"{name.encode()[: MAX_NAME_BYTES - len(digest) - 1].decode(errors='ignore')}_{digest}"
+    return names
 
 
 def write_boxes(path: Path, case: Case, marks: Marks, classes: Sequence[str]) -> None:
@@ -63,6 +75,9 @@ def write_task(
         raise InputError(f"{task} exists already. Remove it, or choose another output_dir")
     shutil.rmtree(partial, ignore_errors=True)
     names = dict(zip(lesions, case_names(list(lesions)), strict=True))
+    lesions = {case: marks for case, marks in lesions.items() if case.excluded.region is None}
+    if partly_read := len(names) - len(lesions):
+        log.warning(f"{partly_read} scans are not exported: nnDetection would learn their ignored parts as background.")
     for case, marks in progress(lesions.items(), "Exporting"):
         images, labels = (
             partial / "raw_splitted" / f"{kind}{'Ts' if case.split == 'test' else 'Tr'}"
@@ -70,11 +85,9 @@ def write_task(
         )
         for channel, voxels in enumerate(read(case)):
             write_volume(images / f"{names[case]}_{channel:04d}.nii.gz", voxels, case.grid)
-        mask, legend = instance_mask(marks, case.grid), dict(enumerate(marks.labels, 1))
-        if case.mask and case.legend and case.legend.instances and len(case.legend.names or ()) == len(marks):
-            mask, legend = read_image(case.mask)[0], dict(case.legend.names or {})
+        mask, numbered = instance_mask(marks, case.grid, _drawn_lesions(case))
         write_volume(labels / f"{names[case]}.nii.gz", mask, case.grid)
-        instances = {str(int(value)): classes.index(legend[value]) for value in np.unique(mask[mask > 0])}
+        instances = {str(value): classes.index(label) for value, label in enumerate(numbered.labels, 1)}
         write_json(labels / f"{names[case]}.json", {"instances": instances})
     training = [case for case in lesions if case.split != "test"]
     patients = {name: k % FOLDS for k, name in enumerate(sorted({case.patient for case in training if case.labeled}))}
@@ -102,6 +115,14 @@ def write_task(
         description | {"labels": dict(enumerate(classes)), "modalities": dict(enumerate(modalities))},
     )
     partial.rename(task)
+
+
+def _drawn_lesions(case: Case) -> list[Segment]:
+    """The true shapes, if the case has a mask on its own grid."""
+    if not (case.mask and case.mask_header and case.legend):
+        return []
+    mask = read_mask(case.mask, case.mask_header, case.legend.channels)
+    return [part for _, part in case.legend.lesions(mask)] if mask.grid and mask.grid.matches(case.grid) else []
 
 
 class _PortableArray:

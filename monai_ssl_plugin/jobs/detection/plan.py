@@ -75,9 +75,10 @@ def plan_detection(
     ):
         anchors_per_cell += 1
     channels = list(with_lesions[0].images)
+    declared = [name for case in cases if case.legend for name in case.legend.classes]
     return DetectionPlan(
         channels=channels,
-        classes=list(dict.fromkeys([*(cases[0].legend.classes if cases[0].legend else ()), *class_names(cases)])),
+        classes=list(dict.fromkeys([*declared, *class_names(cases)])),
         windows=fit_windows(with_lesions, channels, modality),
         spacing=spacing,
         patch_size=patch_size,
