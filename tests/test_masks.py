@@ -149,6 +149,12 @@ def test_probabilities_are_not_a_mask(tmp_path, stored):
     assert "must hold whole numbers" in problems_of(tmp_path, "detection")
 
 
+def test_a_background_of_nan(tmp_path):
+    path = add_scan(tmp_path)
+    nifti(tmp_path, np.where(block(A), 1.0, np.nan)).to_filename(path)
+    assert lesions_of(tmp_path) == [("lesion", A)]
+
+
 def test_a_mask_with_its_axes_in_another_order(tmp_path):
     write_image(sitk.DICOMOrient(like(SCAN, label_map(1)), "SAR"), add_scan(tmp_path))
     assert lesions_of(tmp_path) == [("lesion", A)]

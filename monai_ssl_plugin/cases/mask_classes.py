@@ -29,7 +29,7 @@ def settle_classes(cases: Sequence[Case]) -> None:
         for name in case.lesions.labels:
             if match := NUMBERED.fullmatch(name):
                 numbers[spellings.setdefault(match[1].casefold(), match[1])][case].append(int(match[2]))
-    merged = set()
+    merged: set[str] = set()
     for stem, masks in numbers.items():
         if not stem and _are_binary(list(masks.values())):
             merged.add(stem)

@@ -135,6 +135,11 @@ def _cover(region: Segment) -> np.ndarray:
     return np.concatenate(boxes).astype(float)
 
 
+def _ellipsoid(shape: np.ndarray) -> np.ndarray:
+    offsets = [(np.abs(np.arange(n) + 0.5 - n / 2) - 0.5).clip(0) / (n / 2) for n in shape]
+    return np.asarray(sum(offset**2 for offset in np.ix_(*offsets))) < 1
+
+
 def instance_mask(lesions: Marks, grid: Grid, drawn: Sequence[Segment] = ()) -> tuple[np.ndarray, Marks]:
     """A mask whose values count from 1 with no gap, and the lesion of each value.
 
@@ -147,9 +152,7 @@ def instance_mask(lesions: Marks, grid: Grid, drawn: Sequence[Segment] = ()) -> 
     for k in np.argsort(lesions.sizes.prod(1), kind="stable"):
         low = boxes[k, :3].clip(0, np.subtract(grid.shape, 1))
         high = boxes[k, 3:].clip(low + 1, grid.shape)
-        if (inside := shapes.get((*low, *high))) is None:
-            offsets = [(np.abs(np.arange(n) + 0.5 - n / 2) - 0.5).clip(0) / (n / 2) for n in high - low]
-            inside = sum(offset**2 for offset in np.ix_(*offsets)) < 1
+        inside = shapes[box] if (box := (*low, *high)) in shapes else _ellipsoid(high - low)
         view = mask[tuple(map(slice, low, high))]
         free = inside & (view == 0)
         view[free], kept[k] = k + 1, free.any()

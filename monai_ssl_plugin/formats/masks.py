@@ -3,10 +3,11 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
-import nibabel
 import numpy as np
 from scipy import ndimage
+lazy import nibabel
 
 from monai_ssl_plugin.errors import InputError
 from monai_ssl_plugin.formats.grid import Grid
@@ -68,7 +69,7 @@ def read_mask(path: Path, header: Header, values: int | None = None) -> Mask:
         return Mask(list(_of_channels(voxels, values)), header.grid)
     grid = volume_header(path)[0]  # a segmentation that is cropped to one slice is still 3D
     # Slicer saves a segmentation with nothing drawn as a single voxel.
-    layers = voxels.reshape(-1, *grid.shape) if max(grid.shape) > 1 else []
+    layers = list(voxels.reshape(-1, *grid.shape)) if max(grid.shape) > 1 else []
     return Mask(list(_of_layers(layers, listed)), grid, True, len(voxels))
 
 
@@ -106,7 +107,7 @@ def _of_channels(voxels: np.ndarray, values: int | None) -> Iterator[Segment]:
 
 def _background_channel(voxels: np.ndarray) -> int | None:
     """The first or the last channel, if it fills what the others leave and shares no voxel with them."""
-    corners = voxels[(slice(None), *np.ix_(*[[0, -1]] * (voxels.ndim - 1)))]
+    corners = voxels[np.ix_(range(len(voxels)), *[[0, -1]] * (voxels.ndim - 1))]
     k = 0 if np.count_nonzero(corners[0]) >= np.count_nonzero(corners[-1]) else len(voxels) - 1
     others = (voxels[:-1] if k else voxels[1:]).any(0)
     filled = np.count_nonzero(voxels[k]) / max(others.size - np.count_nonzero(others), 1)
@@ -127,17 +128,29 @@ def _of_layers(layers: Sequence[np.ndarray], listed: list[SlicerSegment]) -> Ite
 
 
 def _whole_numbers(voxels: np.ndarray, path: Path) -> np.ndarray:
+    is_nifti, is_float = path.name.lower().endswith((".nii", ".nii.gz")), voxels.dtype.kind == "f"
+    if is_nifti and is_float and voxels.min() > 0:
+        # SPM's background is NaN, which an image's reader fills with the lowest value.
+        blank = np.isnan(_nifti_array(path)).T
+        voxels = np.where(blank.reshape(voxels.shape), 0, voxels) if blank.size == voxels.size else voxels
     labels = _rounded(voxels)
-    if labels is None and path.name.lower().endswith((".nii", ".nii.gz")):
+    if labels is None and is_nifti:
         # Some editors store the labels as they are, under a copy of the scan's slope and intercept.
-        scale = nibabel.load(path).dataobj  # type: ignore[attr-defined]
+        scale = _nifti_array(path)
         stored = _rounded((voxels - scale.inter) / scale.slope)
         labels = stored if stored is not None and stored.max() <= MAX_UNSCALED_VALUE else None
-    if labels is None:
+    if labels is None or (is_float and labels.min() > 0):
         raise InputError(
             f"its mask must hold whole numbers from 0, but has values from {voxels.min():g} to {voxels.max():g}"
         )
     return labels
+
+
+def _nifti_array(path: Path) -> Any:
+    try:
+        return nibabel.load(path).dataobj  # type: ignore[attr-defined]
+    except (nibabel.filebasedimages.ImageFileError, nibabel.spatialimages.HeaderDataError) as error:
+        raise InputError(f"{path.name} has a faulty header ({error})") from error
 
 
 def _rounded(voxels: np.ndarray) -> np.ndarray | None:

@@ -6,7 +6,7 @@ import numpy as np
 
 from monai_ssl_plugin.formats.grid import Grid
 
-CELLS_PER_SIDE = (32, 16, 12, 8, 6, 4, 3, 2, 1)
+CELLS_PER_SIDE = (32, 16, 12, 8, 7, 6, 5, 4, 3, 2, 1)
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,11 +40,12 @@ def covering_boxes(inside: np.ndarray, limit: int) -> np.ndarray:
         planes = np.moveaxis(inside, axis, 0)
         cuts.append(np.flatnonzero(np.r_[True, (planes[1:] != planes[:-1]).any((1, 2)), True]))
     for count in CELLS_PER_SIDE:
-        edges = [c if len(c) <= count + 1 else np.linspace(0, c[-1], count + 1).astype(int) for c in cuts]
+        edges = [np.unique(c[np.linspace(0, len(c) - 1, count + 1).round().astype(int)]) for c in cuts]
         cells = inside
         for axis in range(3):
             cells = np.logical_or.reduceat(cells, edges[axis][:-1], axis)
-        left, boxes = cells.copy(), []
+        boxes: list[list[int]] = []
+        left = cells.copy()
         while left.any() and len(boxes) < limit:
             low, high = _grown(cells, np.array(np.unravel_index(left.argmax(), left.shape)))
             left[tuple(map(slice, low, high))] = False
