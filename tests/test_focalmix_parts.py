@@ -12,10 +12,8 @@ from monai_ssl_plugin import (
     FocalMixStep,
     ObjectMixUp,
     ObjectMixUpd,
-    PyramidDetector,
     RandBatchIntensity,
     SoftFocalLoss,
-    TiledDetector,
     nms,
 )
 from monai_ssl_plugin.data.cutting import crop_patch, cut_patch
@@ -107,16 +105,6 @@ def test_guesses_are_turned_back_averaged_sharpened_and_floored():
     plain = Brightness()(images)[:, :1].sigmoid()
     torch.testing.assert_close(guess, torch.sigmoid(plain.logit() / 0.7) * (plain >= 0.4))
     assert sharpen(torch.tensor(0.8), 0.5).item() == pytest.approx(16 / 17)
-
-
-def test_tiles_give_the_whole_scan_s_detections():
-    network = PyramidDetector(1, 1, 1, [4, 8], [0, 0], 4).eval()
-    scan = torch.rand(1, 1, 70, 9, 45)
-    whole, tiled = (
-        TiledDetector(ANCHORS, 1, size, margin=12, max_detections=20)(scan, network)[0] for size in (160, 36)
-    )
-    assert len(whole) == 20
-    torch.testing.assert_close(tiled, whole)
 
 
 def test_an_upright_patch_is_a_plain_crop():

@@ -8,7 +8,7 @@ import torch
 import torch.nn.functional as F
 from monai.data.box_utils import non_max_suppression
 
-from monai_ssl_plugin import AnchorGrid, FlipAverager, TiledDetector, nms
+from monai_ssl_plugin import AnchorGrid, FlipAverager, PyramidDetector, TiledDetector, nms
 from monai_ssl_plugin.geometry import boxes
 from monai_ssl_plugin.geometry.fusion import fuse_detections
 
@@ -28,6 +28,45 @@ def test_no_detection_above_keep_above_is_cut_off(keys, count):
     cells[:28:2, ::2, ::2], cells[28, ::2, ::2] = 0.6, 0.07
     scan = F.interpolate(cells[None, None], scale_factor=2)
     assert len(TiledDetector(ONE_LEVEL, 1, **keys)(scan, brightness)[0]) == count
+
+
+def live_network(blocks):
+    """With its batch statistics fitted, a random network passes on as much from afar as a trained one."""
+    network = PyramidDetector(1, 1, 1, [4] * len(blocks), blocks, 4)
+    torch.optim.swa_utils.update_bn([torch.rand(2, 1, 64, 16, 16)], network)
+    network.head.weight.data[0] *= 30
+    strides = [2 << level for level in range(len(blocks))]
+    return network.eval(), AnchorGrid(strides, [[2 * stride] for stride in strides])
+
+
+@pytest.mark.parametrize(
+    ("blocks", "shape", "views", "longest"),
+    [([1, 1, 1], (560, 9, 20), 1, 160 + 2 * 40), ([2, 3, 3], (16, 16, 672), 2, 160 + 2 * 96)],
+)
+def test_tiles_give_the_whole_scan_s_detections_with_no_more_margin_than_that_takes(blocks, shape, views, longest):
+    """The pyramid sees 1 + 2 * sum(blocks * strides) + its largest stride: 37 and 89 voxels."""
+    (network, anchors), scan, sides = live_network(blocks), torch.rand(1, 1, *shape), []
+
+    def watched(images):
+        sides.append(0 if images.isnan().any() else max(images.shape[2:]))
+        return network(images)
+
+    def detect(model, **keys):
+        return TiledDetector(anchors, views, max_detections=200, keep_above=1, **keys)(scan, model)[0]
+
+    whole = detect(network, tile_size=1000)
+    torch.testing.assert_close(detect(watched), whole, rtol=0, atol=1e-4)
+    assert max(sides) == longest
+    assert not torch.allclose(detect(network, margin=16)[:100], whole[:100], rtol=0, atol=1e-3)
+
+
+def test_a_network_that_sees_the_whole_scan_gets_it_whole():
+    def normalized(images):
+        return brightness(F.instance_norm(images).sigmoid())
+
+    scan = torch.rand(1, 1, 400, 4, 4) * torch.linspace(0, 1, 400)[:, None, None]
+    tiled, whole = (TiledDetector(ONE_LEVEL, 1, size)(scan, normalized)[0] for size in (None, 400))
+    assert torch.equal(tiled, whole)
 
 
 def test_nms_that_divides_space_gives_monai_s_indices(monkeypatch):

@@ -15,6 +15,8 @@ from monai_ssl_plugin.geometry.symmetry import Symmetry, spread_symmetries, symm
 from monai_ssl_plugin.inferers.precision import AutocastInferer
 
 CANDIDATES_PER_TILE = 2000
+# The side of the part of a tile that is kept. A larger one wastes less time on margins, and takes more memory.
+KEPT_SIZE = 160
 
 
 def predict_turned(
@@ -53,8 +55,9 @@ class TiledDetector(Inferer):
     Args:
         anchors: the network's anchors.
         views: how many cube symmetries are averaged.
-        tile_size: the longest side of a tile, in voxels.
-        margin: context around the part of a tile that is kept.
+        tile_size: the longest side of a tile, in voxels. By default, 160 and the margins.
+        margin: context around the part of a tile that is kept. By default, as far as the network sees, so that tiles
+            give the whole scan's result. Less saves memory with a deep network, and changes scores near the seams.
         max_detections: fainter detections than ``keep_above`` fill a scan's rows up to this count.
         keep_above: every detection with at least this score is kept.
     """
@@ -63,8 +66,8 @@ class TiledDetector(Inferer):
         self,
         anchors: AnchorGrid,
         views: int = 4,
-        tile_size: int = 160,
-        margin: int = 16,
+        tile_size: int | None = None,
+        margin: int | None = None,
         max_detections: int = 100,
         amp: bool = False,
         keep_above: float = 0.1,
@@ -72,16 +75,14 @@ class TiledDetector(Inferer):
         self.anchors, self.views, self.max_detections, self.keep_above = anchors, views, max_detections, keep_above
         # Tiles start on multiples of the largest stride, so that all of them see the same anchors.
         self.stride = max(anchors.strides)
-        self.margin = self._rounded_up(margin)
-        self.tile_size = max(self._rounded_up(tile_size), 2 * self.margin + self.stride)
-        self.forward = AutocastInferer(amp)
+        self.tile_size, self.margin, self.forward = tile_size, margin, AutocastInferer(amp)
 
     @torch.no_grad()
     def __call__(self, inputs: torch.Tensor, network: Callable, *args: Any, **kwargs: Any) -> list[torch.Tensor]:
         return [self._detect(scan, network) for scan in inputs]
 
     def _detect(self, scan: torch.Tensor, network: Callable) -> torch.Tensor:
-        tiles = product(*(list(self._spans(length)) for length in scan.shape[1:]))
+        tiles = product(*(list(self._spans(scan, axis, network)) for axis in range(3)))
         found = torch.cat([self._detect_in_tile(scan, spans, network) for spans in tiles])
         found = _one_box_a_finding(found)
         return found[: max(self.max_detections, int((found[:, 6] >= self.keep_above).sum()))]
@@ -90,8 +91,7 @@ class TiledDetector(Inferer):
         start, keep_from, keep_to, stop = zip(*spans, strict=True)
         tile = scan[:, start[0] : stop[0], start[1] : stop[1], start[2] : stop[2]].float()
         tile = F.pad(tile, [amount for length in tile.shape[:0:-1] for amount in (0, -length % self.stride)])
-        views = spread_symmetries(self.views, 3)
-        output = predict_turned(tile[None], lambda images: self.forward(images, network), self.anchors, views)[0]
+        output = self._predict(tile, network)
         anchors = self.anchors.anchors(tile.shape[1:], tile.device)
         scores = output[:-6].amax(0)
         for axis in range(3):
@@ -106,14 +106,36 @@ class TiledDetector(Inferer):
         # A crowded tile is thinned at once, so that memory follows the findings and not the anchors.
         return _one_box_a_finding(found) if count > CANDIDATES_PER_TILE else found
 
-    def _spans(self, length: int) -> Iterator[tuple[int, int, int, int]]:
+    def _spans(self, scan: torch.Tensor, axis: int, network: Callable) -> Iterator[tuple[int, int, int, int]]:
         """Along one axis: where each tile starts, the part of it that is kept, and where it stops."""
-        length = self._rounded_up(length)
-        inner = length - 2 * self.margin
-        count = 1 if length <= self.tile_size else ceil(inner / (self.tile_size - 2 * self.margin))
-        cuts = [0, *(self.margin + self._rounded_up(inner * k / count) for k in range(1, count)), length]
+        length = self._rounded_up(scan.shape[1 + axis])
+        if length <= (self.tile_size or KEPT_SIZE):
+            yield 0, 0, length, length
+            return
+        margin = self._rounded_up(self._reach(scan, axis, network) if self.margin is None else self.margin)
+        kept = max(self._rounded_up(self.tile_size - 2 * margin if self.tile_size else KEPT_SIZE), self.stride)
+        inner = length - 2 * margin
+        count = ceil(inner / kept)
+        cuts = [0, *(margin + self._rounded_up(inner * k / count) for k in range(1, count)), length]
         for low, high in pairwise(cuts):
-            yield max(low - self.margin, 0), low, high, min(high + self.margin, length)
+            yield max(low - margin, 0), low, high, min(high + margin, length)
+
+    def _reach(self, scan: torch.Tensor, axis: int, network: Callable) -> float:
+        """How far the network sees along an axis of the scan, under any of the views.
+
+        A NaN spreads to every output that depends on it, so this is read from a thin rod with NaN in its middle. That
+        serves any network. One that normalizes over the whole image sees all of it, and gets one tile.
+        """
+        half, shape = self._rounded_up(scan.shape[1 + axis] / 2), [self.stride] * 3
+        shape[axis] += 2 * half
+        rod = scan.new_zeros(len(scan), *shape, dtype=torch.float32)
+        rod.narrow(1 + axis, half, self.stride).fill_(torch.nan)
+        centers = self.anchors.anchors(shape, rod.device)[axis, self._predict(rod, network).isnan().any(0)]
+        return max([self.stride, *((centers - shape[axis] / 2).abs() - self.stride / 2).tolist()])
+
+    def _predict(self, tile: torch.Tensor, network: Callable) -> torch.Tensor:
+        views = spread_symmetries(self.views, 3)
+        return predict_turned(tile[None], lambda images: self.forward(images, network), self.anchors, views)[0]
 
     def _rounded_up(self, length: float) -> int:
         return ceil(length / self.stride) * self.stride
