@@ -1,18 +1,17 @@
 """Reading CSV and Excel tables as people save them. Every cell stays the text that was typed."""
 
 import csv
-import io
 import math
 import re
 import unicodedata
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property, lru_cache
 from itertools import islice
 from pathlib import Path
-from typing import Any
-from zipfile import BadZipFile
 
-from monai_ssl_plugin.errors import InputError, nearest_name, require_extra
+from monai_ssl_plugin.errors import InputError, nearest_name
+from monai_ssl_plugin.formats.workbooks import sheet_rows
 
 MAX_ROWS = 5_000_000
 MAX_BYTES = 2**30
@@ -33,9 +32,17 @@ def column_key(name: str) -> str:
     return re.sub(r"[\s_]+", "", name).casefold()
 
 
+@lru_cache(256)
 def as_flag(text: str) -> bool | None:
     number = text.replace(",", ".")
     return YES_OR_NO.get(f"{float(number):g}" if NUMBER.fullmatch(number) else text.casefold())
+
+
+class _Positions(dict[str, int]):
+    """By ``column_key``, and by each spelling that has been asked for. An absent column's is -1."""
+
+    def __missing__(self, column: str) -> int:
+        return self.setdefault(column, self.get(column_key(column), -1))
 
 
 @dataclass(slots=True)
@@ -43,11 +50,11 @@ class Row:
     table: Table
     line: int
     cells: list[str]
+    """One for each column, then an empty one that stands for the columns that the table lacks."""
 
     def __getitem__(self, column: str) -> str:
         """The cell's text, which is empty if the table has no such column."""
-        position = self.table.position(column)
-        return self.cells[position] if position < len(self.cells) else ""
+        return self.cells[self.table.positions[column]]
 
     @property
     def place(self) -> str:
@@ -60,17 +67,18 @@ class Row:
 
     def number(self, column: str) -> float:
         text = self[column]
-        if not NUMBER.fullmatch(text):
+        if not (is_number := NUMBER.fullmatch(text)):
             if self.table.delimiter == "," and THOUSANDS_OR_DECIMALS.fullmatch(text):
                 raise InputError(f"{self.place}: {column} '{text}' is ambiguous. Write it with a decimal point")
             text = text.replace(",", ".").replace("\N{MINUS SIGN}", "-")
-        if not NUMBER.fullmatch(text) or not math.isfinite(value := float(text)):
+            is_number = NUMBER.fullmatch(text)
+        if not is_number or not math.isfinite(value := float(text)):
             raise InputError(f"{self.place}: {column} must be a number, got '{self[column]}'")
         return value
 
 
 class Table:
-    """The rows under a table's header.
+    """A table's header, and the rows under it, which are read when they are first asked for.
 
     Args:
         path: a UTF-8 text table, or a workbook whose first sheet is read.
@@ -80,31 +88,40 @@ class Table:
 
     def __init__(self, path: Path, known: str | None) -> None:
         self.path = path
-        readings = self._readings()
-        self.delimiter, start, self.columns = self._find_header(readings, known)
-        self._positions = {column_key(name): i for i, name in enumerate(self.columns) if name}
-        if len(self._positions) < sum(map(bool, self.columns)):
-            twice = next(name for i, name in enumerate(self.columns) if name and self.position(name) != i)
-            raise InputError(f"{path.name} has the column '{twice}' twice")
-        self.rows: list[Row] = []
-        for line, cells in islice(self._lines(readings[self.delimiter], self.delimiter), start, None):
+        self._sheet = sheet_rows(path, MAX_ROWS, MAX_BYTES) if path.suffix.lower() == ".xlsx" else None
+        try:
+            if path.stat().st_size > MAX_BYTES:
+                raise InputError(f"{path.name} is larger than the limit of {MAX_BYTES // 2**20} MB")
+            self.delimiter, self._header_line, self.columns = self._find_header(known)
+            if self._sheet is None and _line_count(path) - self._header_line > MAX_ROWS:
+                raise InputError(f"{path.name} has more than the limit of {MAX_ROWS:,} rows")
+        except OSError as error:
+            raise InputError(f"{path} can't be read: {error}") from error
+        self.positions = _Positions({column_key(name): i for i, name in enumerate(self.columns) if name})
+        if twice := [name for i, name in enumerate(self.columns) if name and self.positions[name] != i]:
+            raise InputError(f"{path.name} has the column '{twice[0]}' twice")
+
+    @cached_property
+    def rows(self) -> list[Row]:
+        rows, width = [], len(self.columns)
+        for line, cells in islice(self._lines(self.delimiter), self._header_line, None):
             if not any(cells) or cells == self.columns:
                 continue
-            if known and any(cells[len(self.columns) :]):
-                raise InputError(
-                    f"{path.name} line {line} has more cells than the header. Quote any '{self.delimiter}'"
-                )
-            if len(self.rows) == MAX_ROWS:
-                raise InputError(f"{path.name} has more than the limit of {MAX_ROWS:,} rows")
-            self.rows.append(Row(self, line, cells))
+            if len(cells) < width:
+                cells += [""] * (width - len(cells))
+            elif len(cells) > width and self._header_line and any(cells[width:]):
+                hint = f". Quote any '{self.delimiter}'" if self.delimiter else ""
+                raise InputError(f"{self.path.name} line {line} has more cells than the header{hint}")
+            cells.append("")
+            rows.append(Row(self, line, cells))
+        return rows
 
     def __contains__(self, column: str) -> bool:
-        return self.position(column) < len(self.columns)
+        return self.positions[column] >= 0
 
-    def position(self, column: str) -> int:
-        if column not in self._positions:
-            self._positions[column] = self._positions.get(column_key(column), MAX_BYTES)
-        return self._positions[column]
+    def values(self, column: str) -> list[str]:
+        position = self.positions[column]
+        return [row.cells[position] for row in self.rows]
 
     def require(self, *columns: str) -> None:
         for column in columns:
@@ -112,32 +129,26 @@ class Table:
                 found = ", ".join(self.columns[:12])
                 raise InputError(f"{self.path.name} has no column '{column}'. It has: {found}")
 
-    def _readings(self) -> dict[str, Any]:
-        """The content, under each delimiter that it might use."""
+    def _lines(self, delimiter: str) -> Iterator[tuple[int, list[str]]]:
+        for line, cells in enumerate(self._records(delimiter) if self._sheet is None else self._sheet, 1):
+            text = "".join(cells)
+            if "\n" in text and delimiter and cells[-1].endswith("\n") and delimiter in cells[-1]:
+                raise InputError(f"{self.path.name} line {line} has a quote that is never closed")
+            yield line, list(map(str.strip if text.isascii() and "'" not in text else _clean, cells))
+
+    def _records(self, delimiter: str) -> Iterator[list[str]]:
         try:
-            if self.path.stat().st_size > MAX_BYTES:
-                raise InputError(f"{self.path.name} is larger than the limit of {MAX_BYTES // 2**20} MB")
-            if self.path.suffix.lower() == ".xlsx":
-                return {"": _sheet_rows(self.path)}
-            return dict.fromkeys(DELIMITERS, self.path.read_text(encoding="utf-8-sig"))
+            with self.path.open(encoding="utf-8-sig") as file:
+                yield from csv.reader(file, delimiter=delimiter, skipinitialspace=True)
         except UnicodeDecodeError as error:
             raise InputError(f"{self.path.name} is not UTF-8 text. Save it as 'CSV UTF-8'") from error
-        except (OSError, BadZipFile) as error:
-            raise InputError(f"{self.path} can't be read: {error}") from error
-
-    def _lines(self, content: Any, delimiter: str) -> Iterator[tuple[int, list[str]]]:
-        rows = csv.reader(io.StringIO(content), delimiter=delimiter, skipinitialspace=True) if delimiter else content
-        try:
-            for line, cells in enumerate(rows, 1):
-                if delimiter and cells and cells[-1].endswith("\n") and delimiter in cells[-1]:
-                    raise InputError(f"{self.path.name} line {line} has a quote that is never closed")
-                yield line, [_clean(cell) for cell in cells]
         except csv.Error as error:
             raise InputError(f"{self.path.name} is not a readable table: {error}") from error
 
-    def _find_header(self, readings: dict[str, Any], known: str | None) -> tuple[str, int, list[str]]:
+    def _find_header(self, known: str | None) -> tuple[str, int, list[str]]:
+        delimiters = DELIMITERS if self._sheet is None else ("",)
         if known is None:
-            return next(iter(readings)), 0, ["id"]
+            return delimiters[0], 0, ["id"]
         candidates = [
             (
                 sum(bool(re.fullmatch(known, column_key(cell))) for cell in cells),
@@ -146,16 +157,15 @@ class Table:
                 mark,
                 cells,
             )
-            for mark, content in readings.items()
-            for line, cells in islice(self._lines(content, mark), HEADER_SEARCH_ROWS)
+            for mark in delimiters
+            for line, cells in islice(self._lines(mark), HEADER_SEARCH_ROWS)
         ]
         matches, _, line, delimiter, cells = max(candidates, default=(0, 0, 0, "", []))
         if not matches:
             expected = [name for name in known.split("|") if name.isalnum()]
             hint = nearest_name(column_key(cells[0]), expected) if cells else ""
-            raise NoHeaderError(
-                f"{self.path.name} has no header row with columns such as {', '.join(expected[:3])}.{hint}"
-            )
+            where = self.path.name if self._sheet is None else f"the first sheet of {self.path.name}"
+            raise NoHeaderError(f"{where} has no header row with columns such as {', '.join(expected[:3])}.{hint}")
         return delimiter, -line, cells
 
 
@@ -177,19 +187,10 @@ def _clean(cell: str) -> str:
     return cell[1:] if cell.startswith(("'=", "'+", "'-", "'@")) else cell
 
 
-def _sheet_rows(path: Path) -> list[list[str]]:
-    book = require_extra("openpyxl", "excel").load_workbook(path, read_only=True, data_only=True)
-    try:
-        sheet = book.worksheets[0]
-        sheet.reset_dimensions()
-        return [[_shown(cell) for cell in row] for row in sheet.iter_rows()]
-    finally:
-        book.close()
-
-
-def _shown(cell: Any) -> str:
-    """A cell's text. A whole number keeps the leading zeros that its format shows."""
-    value = cell.value
-    if isinstance(value, int | float) and not isinstance(value, bool) and value == int(value):
-        return str(int(value)).zfill(len(cell.number_format) if set(cell.number_format) == {"0"} else 0)
-    return "" if value is None else str(value)
+def _line_count(path: Path) -> int:
+    feeds, returns, unended = 0, 0, False
+    with path.open("rb") as file:
+        while block := file.read(2**20):
+            feeds, returns = feeds + block.count(b"\n"), returns + block.count(b"\r")
+            unended = not block.endswith((b"\n", b"\r"))
+    return (feeds or returns) + unended

@@ -4,14 +4,17 @@ from pathlib import Path
 
 from monai_ssl_plugin.cases.case import MODALITIES, Case
 from monai_ssl_plugin.cases.layouts.annotated_scans import add_annotations, has_annotations
-from monai_ssl_plugin.cases.layouts.source import SPLIT_NAMES, Source
+from monai_ssl_plugin.cases.layouts.columns import Roles
+from monai_ssl_plugin.cases.layouts.source import Source
 from monai_ssl_plugin.cases.masks import MaskLegend
 from monai_ssl_plugin.errors import InputError
 from monai_ssl_plugin.formats.images import image_name
+from monai_ssl_plugin.formats.labels import read_labels
 from monai_ssl_plugin.formats.tables import SUFFIXES, Row, Table, find_table
 
 COLUMNS = "id|image|label|image.+|patient|split|labell?ed|radiology|pathology|mask"
 NO_FINDING = "-"
+Entries = list[tuple[Case, Row]]
 
 
 def read(source: Source) -> list[Case] | None:
@@ -19,20 +22,24 @@ def read(source: Source) -> list[Case] | None:
         return None
     table = Table(path, COLUMNS)
     channels = _image_columns(table, source)
-    if source.labels and source.job != "detection":
-        table.require("label")
-    for near_miss in ("patient_id", "patient id", "subject", "subject_id"):
-        if near_miss in table and "patient" not in table:
-            raise InputError(f"{path.name} has '{near_miss}'. Name it 'patient', so that no patient is in two splits")
-    cases, masked = [], "mask" in table and not has_annotations(source)
-    for row in table.rows:
-        with source.noting(row["id"]):
-            cases.append(_case(row, channels, masked, source))
-    if source.labels and source.job == "detection" and not masked:
-        annotated = add_annotations(cases, source, known={row["id"] for row in table.rows})
-        if not _labeled_column(table) and (bare := [case.id for case in cases if case.id not in annotated]):
-            raise InputError(f"{path.name} needs a column 'labeled' (yes or no): is '{bare[0]}' healthy or unlabeled?")
-    return cases
+    if source.job == "detection":
+        label_columns, add_labels = [] if has_annotations(source) else ["mask"], _add_lesions
+    else:
+        label_columns, add_labels = ["label", "mask"] if source.job == "grading" else ["label"], _add_classes
+    roles = Roles(table, ["id", *channels.values(), *label_columns])
+    entries: Entries = []
+    for row, patient in zip(table.rows, roles.patients(strict=source.labels), strict=True):
+        try:
+            case = _case(row, patient, channels, source)
+            case.split = roles.split_of(row) if source.labels else None
+            entries.append((case, row))
+        except InputError as error:
+            source.note(row["id"], error)
+    if source.labels:
+        roles.refuse_doubtful()
+        roles.list_unused()
+        add_labels(entries, roles, source)
+    return [case for case, _ in entries]
 
 
 def by_modality(images: list[Case], source: Source) -> list[Case]:
@@ -49,8 +56,13 @@ def by_modality(images: list[Case], source: Source) -> list[Case]:
     return list(patients.values())
 
 
-def parse_labels(text: str, no_finding: str = NO_FINDING) -> tuple[str, ...]:
-    return tuple(dict.fromkeys(name for part in text.split("|") if (name := part.strip()) not in ("", no_finding)))
+def set_labels(case: Case, labels: tuple[str, ...] | None, row: Row, roles: Roles) -> None:
+    """Give a case its row's classes, unless the ``labeled`` column says no."""
+    labeled = roles.is_labeled(row) if roles.labeled and row[roles.labeled] else None
+    if labeled and labels is None:
+        raise InputError(f"{row.place}: {roles.labeled} is '{row[roles.labeled or '']}', but there is no label")
+    if labels is not None and labeled is not False:
+        case.labeled, case.labels = True, labels
 
 
 def _named_cases(source: Source) -> Path | None:
@@ -70,28 +82,41 @@ def _image_columns(table: Table, source: Source) -> dict[str, str]:
     return dict(sorted(named.items()))
 
 
-def _labeled_column(table: Table) -> str | None:
-    return next((name for name in ("labeled", "labelled") if name in table), None)
-
-
-def _case(row: Row, channels: dict[str, str], masked: bool, source: Source) -> Case:
-    images: dict[str, Path] = {name: source.resolve(row[column]) for name, column in channels.items() if row[column]}
+def _case(row: Row, patient: str, channels: dict[str, str], source: Source) -> Case:
+    images = {name: source.resolve(text) for name, column in channels.items() if (text := row[column])}
     if source.job == "grading" and not images:
         raise InputError(f"{row.place} has neither radiology nor pathology")
     if source.job != "grading" and len(images) < len(channels):
         raise InputError(f"{row.place}: '{next(c for name, c in channels.items() if name not in images)}' is empty")
-    case = Case(row["id"] or image_name(next(iter(images.values()))), images, row["patient"])
-    case.mask = source.resolve(row["mask"]) if row["mask"] and source.job == "grading" else None
-    if not source.labels:
-        return case
-    case.split = SPLIT_NAMES.get(row["split"].casefold())
-    if row["split"] and not case.split:
-        raise InputError(f"{row.place}: split must be train, val, test or empty, got '{row['split']}'")
-    if source.job != "detection":
-        case.labeled, case.labels = bool(row["label"]), parse_labels(row["label"])
-        return case
-    column = _labeled_column(row.table)
-    case.labeled = row.flag(column) if column else bool(row["mask"]) or not masked
-    if case.labeled and masked and row["mask"]:
-        case.mask, case.legend = source.resolve(row["mask"]), MaskLegend()
-    return case
+    mask = source.resolve(row["mask"]) if source.job == "grading" and row["mask"] else None
+    return Case(row["id"] or image_name(next(iter(images.values()))), images, patient, mask=mask)
+
+
+def _add_classes(entries: Entries, roles: Roles, source: Source) -> None:
+    roles.table.require("label")
+    labels = read_labels(roles.table.values("label"), roles.table.path.name, NO_FINDING)
+    for case, row in entries:
+        try:
+            set_labels(case, labels[row["label"]], row, roles)
+        except InputError as error:
+            source.note(case.id, error)
+
+
+def _add_lesions(entries: Entries, roles: Roles, source: Source) -> None:
+    """Detection's labels: annotations.csv, or else the ``mask`` column."""
+    for case, row in entries:
+        try:
+            case.labeled = roles.is_labeled(row) if roles.labeled else True
+        except InputError as error:
+            source.note(case.id, error)
+    cases = [case for case, _ in entries]
+    if "mask" in roles.table and not has_annotations(source):
+        for case, row in entries:
+            if case.labeled and row["mask"]:
+                case.mask, case.legend = source.resolve(row["mask"]), MaskLegend()
+            elif not roles.labeled:
+                case.labeled = False
+                source.undecided.append(case)
+    else:
+        bare = add_annotations(cases, source, other_ids=roles.table.values("id"))
+        source.undecided += [] if roles.labeled else bare

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path, PureWindowsPath
 from typing import Literal
 
@@ -29,8 +30,12 @@ class Source:
     unannotated: Literal["healthy", "unlabeled"] | None = None
     """What a scan with no annotation is, where the data set doesn't say."""
     problems: list[str] = field(default_factory=list)
+    undecided: list[Case] = field(default_factory=list)
+    """The scans that ``unannotated`` is about. Without that key, those that a reader left labeled are refused."""
+    exports_are_labels: bool = False
+    """Set by the Slicer layout, where detections that were put beside their scan replace no annotation."""
 
-    @property
+    @cached_property
     def folder(self) -> Path:
         return self.path if self.path.is_dir() else self.path.parent
 
@@ -44,7 +49,11 @@ class Source:
         return self.folder / (PureWindowsPath(text).as_posix() if "\\" in text else text)
 
     def is_unlabeled(self, case: Case) -> bool:
-        return any(part.casefold() in UNLABELED_FOLDERS for part in case.path.relative_to(self.folder).parts)
+        inner = case.path.relative_to(self.folder).parts if case.path.is_relative_to(self.folder) else ()
+        return any(part.casefold() in UNLABELED_FOLDERS for part in inner)
+
+    def note(self, case: str, problem: object) -> None:
+        self.problems.append(f"case '{case}': {problem}" if case else str(problem))
 
     @contextmanager
     def noting(self, case: str) -> Iterator[None]:
@@ -52,7 +61,7 @@ class Source:
         try:
             yield
         except InputError as error:
-            self.problems.append(f"case '{case}': {error}" if case else str(error))
+            self.note(case, error)
 
 
 def leave_out(count: int, folder: Path) -> None:
