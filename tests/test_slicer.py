@@ -108,10 +108,20 @@ def test_a_correction_labels_a_scan_and_keeps_its_excluded_findings(tmp_path):
     write_rows(tmp_path / "annotations_excluded.csv", [lesion_row("a", ras)])
     scan(tmp_path / "unlabeled/c.nii")
     save(tmp_path / "images/a_R.mrk.json", roi(FIRST))
+    for part_of_a_scene in ("Scene.png", "Segmentation.seg.nrrd"):
+        (tmp_path / "images" / part_of_a_scene).touch()
     save(tmp_path / "unlabeled/R.mrk.json", roi(SECOND))
     a, b, c = load(tmp_path, "detection", frame="RAS").values()
     assert [centers(a), centers(b), centers(c), a.excluded.centers.tolist()] == [[FIRST], [OLD], [SECOND], [OLD]]
     assert c.labeled
+
+
+def test_an_roi_needs_a_class_where_masks_have_several(tmp_path):
+    as_masks(tmp_path)
+    scan(tmp_path / "masks/b.nii", 2)
+    save(tmp_path / "images/a.mrk.json", roi(FIRST))
+    assert "case 'a': an ROI has no class" in problems_of(tmp_path, "detection")
+    assert load(tmp_path, "detection", lesion_classes=["2"])["a"].classes == {"2"}
 
 
 def test_a_table_with_markups_and_no_annotations(tmp_path):

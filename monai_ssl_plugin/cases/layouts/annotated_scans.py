@@ -8,6 +8,7 @@ from pathlib import Path
 from monai_ssl_plugin.cases.case import Case
 from monai_ssl_plugin.cases.layouts.columns import Roles
 from monai_ssl_plugin.cases.layouts.image_folders import plain_images
+from monai_ssl_plugin.cases.layouts.markup_files import SCENE_IMAGES
 from monai_ssl_plugin.cases.layouts.slicer import has_saved_markups
 from monai_ssl_plugin.cases.layouts.source import UNLABELED_FOLDERS, Source
 from monai_ssl_plugin.errors import InputError, nearest_name
@@ -37,6 +38,7 @@ def read(source: Source) -> list[Case] | None:
     else:
         cases = plain_images(source.path, source.path)
         cases = [case for case in cases if case.path.relative_to(source.path).parts[:1] != ("masks",)]
+    cases = [case for case in cases if not case.path.name.endswith(SCENE_IMAGES)]
     if source.labels:
         for case in cases:
             top = source.path.joinpath(*case.path.relative_to(source.path).parts[:1])
