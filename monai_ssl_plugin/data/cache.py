@@ -17,7 +17,7 @@ from monai_ssl_plugin.files import atomic
 from monai_ssl_plugin.progress import attempt_all
 
 # Raise this whenever a decoder's result changes, so that shared caches are rebuilt.
-DECODER_VERSION = 1
+DECODER_VERSION = 2
 
 
 class Decoder(Protocol):

@@ -7,6 +7,14 @@ import torch
 import torch.nn.functional as F
 
 ValueRange = tuple[float, float]
+# Of the brightest value. Lossy compression leaves a gray image's channels less far apart.
+COLOR_ABOVE = 0.03
+
+
+def color_share(pixels: np.ndarray) -> float:
+    """The share of the pixels that have a color. A gray image that was saved as RGB has none."""
+    colors = _thinned(pixels)[:3].astype(np.float32)
+    return float((np.ptp(colors, axis=0) > COLOR_ABOVE * np.abs(colors).max()).mean())
 
 
 def value_range(images: Iterable[np.ndarray]) -> ValueRange | None:
@@ -32,5 +40,9 @@ def square_picture(pixels: np.ndarray, depth: int, size: int, usual: ValueRange 
 
 
 def _own_range(pixels: np.ndarray) -> ValueRange:
+    return float(_thinned(pixels).min()), float(_thinned(pixels).max())
+
+
+def _thinned(pixels: np.ndarray) -> np.ndarray:
     step = max(1, min(pixels.shape[1:]) // 256)
-    return float(pixels[:, ::step, ::step].min()), float(pixels[:, ::step, ::step].max())
+    return pixels[:, ::step, ::step]

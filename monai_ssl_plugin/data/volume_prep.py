@@ -7,12 +7,11 @@ import numpy as np
 import torch
 import torch.nn.functional as F
 from pydantic import BaseModel
-from scipy.ndimage import affine_transform
 
 from monai_ssl_plugin.cases.case import Case
 from monai_ssl_plugin.data.sampling import read_some
 from monai_ssl_plugin.errors import InputError
-from monai_ssl_plugin.formats.grid import Grid
+from monai_ssl_plugin.formats.grid import Grid, regridded
 from monai_ssl_plugin.formats.images import read_image
 from monai_ssl_plugin.geometry.boxes import centers_and_sizes, corner_boxes
 from monai_ssl_plugin.geometry.symmetry import Symmetry
@@ -96,9 +95,7 @@ def _on_grid(voxels: np.ndarray, grid: Grid, wanted: Grid) -> np.ndarray:
         return voxels
     if not grid.contains(wanted.to_world(np.array(wanted.shape) / 2)):
         raise InputError("its channels lie in different places. Register them first")
-    matrix = np.linalg.inv(grid.affine) @ wanted.affine
-    offset = matrix[:3, 3] + matrix[:3, :3].sum(1) / 2 - 0.5
-    return affine_transform(voxels, matrix[:3, :3], offset, wanted.shape, np.float32, 1, "grid-constant", voxels.min())
+    return regridded(voxels, grid, wanted, 1, np.float32)
 
 
 def resize(images: torch.Tensor, shape: Sequence[int]) -> torch.Tensor:

@@ -1,58 +1,189 @@
-"""A folder of DICOM slices as one volume."""
+"""DICOM files as images: which of a folder's files make a volume, and how their frames stack."""
 
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
-import SimpleITK as sitk
 
 from monai_ssl_plugin.errors import InputError
+from monai_ssl_plugin.formats.dicom_files import DicomFile, Frame, is_dicom
+from monai_ssl_plugin.formats.grid import Grid
+from monai_ssl_plugin.formats.guards import check_size
 
-GAP_TOLERANCE = 0.2
-SERIES_UID, PATIENT_ID = "0020|000e", "0010|0020"
-
-
-def is_dicom(path: Path) -> bool:
-    if not path.is_file() or path.name.upper() == "DICOMDIR":
-        return False
-    with path.open("rb") as file:
-        return path.suffix.lower() == ".dcm" or file.read(132)[128:] == b"DICM"
-
-
-def series_identity(folder: Path) -> tuple[str, str]:
-    """The series UID and the patient id of the folder's first slice. Empty where they can't be read."""
-    reader = sitk.ImageFileReader()
-    reader.SetFileName(str(next((path for path in sorted(folder.glob("[!.]*")) if is_dicom(path)), "")))
-    try:
-        reader.ReadImageInformation()
-    except RuntimeError:  # the checks will say why
-        return "", ""
-    return _tag(reader, SERIES_UID), _tag(reader, PATIENT_ID)
+SAMPLED_PAIRS = 4
+SAME_POSITION_MM = 1e-3
+SAME_COSINE = 2e-3
+# In steps. Slices this near to an even spread are taken as even: their positions were rounded.
+EVEN_WITHIN = 0.25
+# A step that is this much longer than the steps on both its sides has lost a slice.
+GAP_RATIO = 1.5
+# The most that the step may grow by within a scan, as from 1.25 mm at the skull's base to 5 mm above it.
+MAX_STEP_RATIO = 5.0
 
 
-def _tag(reader: sitk.ImageFileReader, key: str) -> str:
-    return reader.GetMetaData(key).strip(" \0") if reader.HasMetaDataKey(key) else ""
+def dicom_images(folder: Path, files: Sequence[Path]) -> list[Path]:
+    """The folder, if its ``files`` are slices. Else those that are images by themselves, such as radiographs."""
+    sample = _sample(files)
+    slices = [file for file in sample if _is_slice(file)]
+    shares_series = len({file.series for file in slices}) < len(slices)
+    if shares_series and len({file.patient for file in slices}) == 1:
+        return [folder]
+    if not sample and not any(path.suffix.lower() == ".dcm" for path in files):
+        return []
+    return [path for path in files if is_dicom(path) and not _is_report(path)]
 
 
-def series_files(folder: Path) -> list[Path]:
-    """The slices in order. ITK would take the first of several series, and stretch a series across its gaps."""
-    files = sorted(path for path in folder.iterdir() if not path.name.startswith(".") and is_dicom(path))
+def series_identity(path: Path) -> tuple[str, str]:
+    """The series UID and the patient id of a DICOM file or folder. Empty where they can't be read."""
+    with suppress(InputError):  # the checks will say why
+        if images := _without_companions(_sample(_files(path))):
+            return images[0].series, images[0].patient
+    return "", ""
+
+
+def header(path: Path) -> tuple[Grid, int]:
+    stack = _stack(path, pixels=False)
+    return stack.grid, stack.slices[0].file.channels
+
+
+def read(path: Path) -> tuple[Grid, np.ndarray]:
+    stack = _stack(path, pixels=True)
+    stored = {file: file.take_pixels() for file in dict.fromkeys(part.file for part in stack.slices)}
+    planes = [stored[part.file][part.index] for part in stack.slices]
+    frames = [part.frame for part in stack.slices]
+    voxels = np.empty((len(planes[0]), *stack.grid.shape), _value_type(planes, frames))
+    for depth, (plane, frame) in enumerate(zip(planes, frames, strict=True)):
+        is_scaled = (frame.slope, frame.intercept) != (1, 0)
+        voxels[:, depth] = plane * np.float32(frame.slope) + np.float32(frame.intercept) if is_scaled else plane
+    return stack.grid, voxels
+
+
+def _value_type(planes: Sequence[np.ndarray], frames: Sequence[Frame]) -> np.dtype:
+    """One that holds every slice's values, though each has its own depth, slope and intercept."""
+    stored = np.result_type(*{plane.dtype for plane in planes})
+    scales = np.array([(frame.slope, frame.intercept) for frame in frames])
+    if (scales == (1, 0)).all():
+        return stored
+    ends = np.array([(plane.min(), plane.max()) for plane in planes]) * scales[:, :1] + scales[:, 1:]
+    is_whole = stored.kind != "f" and not (scales % 1).any()
+    return np.dtype(np.int16 if is_whole and ends.min() >= -(2**15) and ends.max() < 2**15 else np.float32)
+
+
+def _files(path: Path) -> list[Path]:
+    return sorted(file for file in path.iterdir() if not file.name.startswith(".")) if path.is_dir() else [path]
+
+
+def _sample(paths: Sequence[Path]) -> list[DicomFile]:
+    """A few pairs of neighbors that can be read, spread out, since scouts and reports sort to either end."""
+    found = []
+    named = [path for path in paths if path.suffix.lower() == ".dcm"]
+    paths = named if len(named) > 1 else paths
+    starts = range(0, len(paths), max(2, len(paths) // SAMPLED_PAIRS))
+    for path in (path for start in starts for path in paths[start : start + 2]):
+        with suppress(InputError):
+            if is_dicom(path) and (file := DicomFile(path)).frames:
+                found.append(file)
+    return found
+
+
+def _is_slice(file: DicomFile) -> bool:
+    return file.frame_count == 1 and file.frames[0].position is not None and not file.frames[0].is_scout
+
+
+def _is_report(path: Path) -> bool:
+    """Or any other object without pixels. A damaged file stays a case, so that the checks name it."""
+    with suppress(InputError):
+        return not DicomFile(path).has_pixels
+    return False
+
+
+def _without_companions(files: Sequence[DicomFile]) -> list[DicomFile]:
+    """Scouts, screenshots, segmentations and doses count only where there is nothing else."""
+    images = [file for file in files if file.has_pixels]
+    images = [file for file in images if not file.frames[0].is_scout] or images
+    return [file for file in images if not file.is_companion] or images
+
+
+@dataclass(frozen=True)
+class _Slice:
+    file: DicomFile
+    index: int
+    frame: Frame
+
+
+@dataclass(frozen=True)
+class _Stack:
+    grid: Grid
+    """Sheared, if the gantry was tilted."""
+    slices: list[_Slice]
+    """One for each of the grid's. Where steps are uneven, a thick slice comes more than once."""
+
+
+def _stack(path: Path, pixels: bool) -> _Stack:
+    slices = _series(path, pixels)
+    file, first = slices[0].file, slices[0].frame
+    normal, in_plane = np.cross(*first.orientation), first.orientation.T * first.spacing[::-1]
+    if len(slices) == 1:
+        check_size(path, (1, *file.shape), file.channels)
+        return _Stack(Grid.of_centers((1, *file.shape), np.c_[in_plane, normal], np.zeros(3)), slices)
+    series = f"the DICOM series in {path.name}"
+    if any(part.frame.position is None for part in slices):
+        raise InputError(f"{series} has {len(slices)} images with no position. Give each file as a case")
+    if not np.allclose([part.frame.orientation for part in slices], first.orientation, rtol=0, atol=SAME_COSINE):
+        raise InputError(f"{series} has slices that are not parallel")
+    if not np.allclose([part.frame.spacing for part in slices], first.spacing, rtol=1e-3):
+        raise InputError(f"{series} has slices with different pixel spacings")
+    slices.sort(key=lambda part: part.frame.position @ normal)
+    positions = np.array([part.frame.position for part in slices])
+    heights, span = (positions - positions[0]) @ normal, positions[-1] - positions[0]
+    _check_steps(series, np.diff(heights))
+    if np.abs(positions - positions[0] - np.outer(heights / heights[-1], span)).max() > first.spacing.min():
+        raise InputError(f"{series} has slices that are shifted against each other")
+    chosen = _even_choice(heights)
+    shape = (len(chosen), *file.shape)
+    check_size(path, shape, file.channels)
+    axes = np.c_[in_plane, span / (len(chosen) - 1)]
+    grid = Grid.of_centers(shape, axes, positions[0], chosen == list(range(len(slices))))
+    return _Stack(grid, [slices[index] for index in chosen])
+
+
+def _series(path: Path, pixels: bool) -> list[_Slice]:
+    """The frames of the one series, each once. A file that was copied twice has the same UID and position."""
+    files = _without_companions([DicomFile(file, pixels) for file in _files(path) if is_dicom(file)])
     if not files:
-        raise InputError(f"the folder {folder.name} holds no DICOM files")
-    reader, series, origins = sitk.ImageFileReader(), set(), []
-    reader.SetImageIO("GDCMImageIO")
-    for file in files:
-        reader.SetFileName(str(file))
-        reader.ReadImageInformation()
-        series.add((_tag(reader, SERIES_UID), reader.GetSize()))
-        origins.append(reader.GetOrigin())
-    if len(series) > 1:
-        raise InputError(f"the folder {folder.name} mixes {len(series)} DICOM series. Keep one series per folder")
-    heights = np.array(origins) @ np.reshape(reader.GetDirection(), (3, 3))[:, 2]
-    steps = np.diff(np.sort(heights))
-    if len(steps) and steps.min() < 1e-3:
-        raise InputError(f"the DICOM series in {folder.name} has two slices at one position")
-    if len(steps) and np.ptp(steps) > GAP_TOLERANCE * np.median(steps):
-        raise InputError(
-            f"the DICOM series in {folder.name} has a gap: slices are {steps.min():.3g} to {steps.max():.3g} mm apart"
-        )
-    return [files[i] for i in np.argsort(heights)]
+        raise InputError(f"{path.name} holds no DICOM image")
+    if len(kinds := {(file.series, file.shape, file.channels) for file in files}) > 1:
+        raise InputError(f"the folder {path.name} mixes {len(kinds)} DICOM series. Keep one series per folder")
+    copies = {(file.instance, file.path.stat().st_size, _place(file)): file for file in files}
+    return [_Slice(file, index, frame) for file in copies.values() for index, frame in enumerate(file.frames)]
+
+
+def _place(file: DicomFile) -> object:
+    position = file.frames[0].position
+    return file.path if position is None or not file.instance else position.tobytes()
+
+
+def _check_steps(series: str, steps: np.ndarray) -> None:
+    """A scan may change its step and keep to the new one. A step that stands out is a missing slice."""
+    if not steps.min() >= SAME_POSITION_MM:
+        raise InputError(f"{series} has two slices at one position. Keep one phase or echo per folder")
+    # Lost slices may leave two long steps in a row, so a step must hold for three to be the scan's own.
+    runs = np.lib.stride_tricks.sliding_window_view(steps, min(3, len(steps))).min(1)
+    own = np.array([runs[max(0, k - 2) : k + 1].max() for k in range(len(steps))])
+    if (steps > GAP_RATIO * own).any() or steps.max() > MAX_STEP_RATIO * _fine_step(steps):
+        raise InputError(f"{series} has a gap: slices are {steps.min():.3g} to {steps.max():.3g} mm apart")
+
+
+def _fine_step(steps: np.ndarray) -> float:
+    """The shortest step, other than a single one, where two blocks of slices meet."""
+    return float(np.sort(steps)[int(len(steps) > 2)])
+
+
+def _even_choice(heights: np.ndarray) -> list[int]:
+    """For each of evenly spread heights, the nearest slice."""
+    even = np.linspace(0, heights[-1], len(heights))
+    if np.abs(heights - even).max() > EVEN_WITHIN * even[1]:
+        even = np.linspace(0, heights[-1], round(heights[-1] / _fine_step(np.diff(heights))) + 1)
+    return np.searchsorted((heights[1:] + heights[:-1]) / 2, even).tolist()

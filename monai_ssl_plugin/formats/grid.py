@@ -1,9 +1,11 @@
 """Where a volume's voxels lie in the patient."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import permutations
+from itertools import permutations, product
 
 import numpy as np
+lazy from scipy.ndimage import affine_transform
 
 
 @dataclass(frozen=True, eq=False)
@@ -15,6 +17,17 @@ class Grid:
 
     shape: tuple[int, ...]
     affine: np.ndarray
+    as_stored: bool = True
+    """False if the reader had to move the voxels, so that the file's own indices don't count in this grid."""
+
+    @classmethod
+    def of_centers(cls, shape: Sequence[int], axes: np.ndarray, origin: np.ndarray, as_stored: bool = True) -> Grid:
+        """As files give it: the steps along x, y and z are the columns of ``axes``, from the first voxel's center."""
+        affine = np.eye(4)
+        affine[:3, :3], affine[:3, 3] = axes[:, ::-1], origin - axes.sum(1) / 2
+        if not (np.isfinite(affine).all() and np.linalg.det(axes)):
+            raise ValueError("its spacing, direction or origin is not valid")
+        return cls(tuple(shape), affine, as_stored)
 
     @property
     def spacing(self) -> np.ndarray:
@@ -39,6 +52,19 @@ class Grid:
         corners = np.vstack([np.zeros(3), np.diag(self.shape)])
         return self.shape == other.shape and np.allclose(other.to_voxels(self.to_world(corners)), corners, atol=0.1)
 
+    def squared(self) -> Grid:
+        """The grid with axes at right angles that has the same slice planes, and holds all of this one's voxels."""
+        sheared = self.affine[:3, 2::-1]
+        rotation, triangle = np.linalg.qr(sheared)
+        axes = rotation * np.diag(triangle)
+        shear = np.linalg.solve(axes, sheared)[::-1, ::-1]
+        if np.allclose(shear, np.eye(3), rtol=0, atol=1e-6):
+            return self
+        corners = np.rint(np.array(list(product(*((0, n - 1) for n in self.shape)))) @ shear.T).astype(int)
+        shape = tuple((np.ptp(corners, axis=0) + 1).tolist())
+        origin = self.to_world(np.full(3, 0.5)) + axes @ corners.min(0)[::-1]
+        return Grid.of_centers(shape, axes, origin, self.as_stored and shape == self.shape)
+
     def upright_turn(self) -> tuple[tuple[int, ...], tuple[bool, ...]]:
         """The order and flips that bring the axes nearest to superior, posterior, left."""
         direction = (self.affine[:3, :3] / self.spacing)[::-1]
@@ -57,6 +83,13 @@ class Grid:
         """The same extent, in the whole number of voxels that comes nearest to ``spacing``."""
         shape = np.maximum(np.rint(self.extent / spacing), 1).astype(int)
         return Grid(tuple(shape.tolist()), self.affine * [*np.divide(self.shape, shape), 1])
+
+
+def regridded(voxels: np.ndarray, grid: Grid, wanted: Grid, order: int, dtype: type | None = None) -> np.ndarray:
+    """One channel on another grid: nearest voxels with ``order`` 0, linear with 1. Padding takes the lowest value."""
+    matrix = np.linalg.inv(grid.affine) @ wanted.affine
+    offset = matrix[:3, 3] + matrix[:3, :3].sum(1) / 2 - 0.5
+    return affine_transform(voxels, matrix[:3, :3], offset, wanted.shape, dtype, order, "grid-constant", voxels.min())
 
 
 def turned_sizes(sizes: np.ndarray, matrix: np.ndarray) -> np.ndarray:

@@ -1,17 +1,18 @@
 """Whole slides: telling them from plain images, and reading tiles of tissue without loading the slide."""
 
-import struct
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from math import ceil
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import tifffile
-from PIL import Image
+lazy import tifffile
+lazy from PIL import Image
 
 from monai_ssl_plugin.errors import InputError, require_extra
+from monai_ssl_plugin.formats.guards import reading
+from monai_ssl_plugin.formats.pictures import TIFF_SUFFIXES
 
 SUFFIXES = (".svs", ".ndpi", ".mrxs", ".scn", ".bif", ".svslide")
 THUMBNAIL_PIXELS = 4096**2
@@ -28,14 +29,12 @@ def is_slide(path: Path) -> bool:
 
 def tiled_pixels(path: Path) -> int:
     """The size of a tiled TIFF, and 0 for any other file."""
-    if path.suffix.lower() not in (".tif", ".tiff"):
-        return 0
-    try:
-        with tifffile.TiffFile(path) as file:
+    if path.name.lower().endswith(TIFF_SUFFIXES):
+        # The reader of pictures will say what is wrong with a damaged file.
+        with suppress(InputError), reading(path), tifffile.TiffFile(path) as file:
             page = file.pages.first
             return page.imagewidth * page.imagelength * page.is_tiled
-    except OSError, ValueError, IndexError, struct.error:  # the reader of pictures will say why
-        return 0
+    return 0
 
 
 def slide_files(path: Path) -> list[Path]:
@@ -43,21 +42,20 @@ def slide_files(path: Path) -> list[Path]:
 
 
 @contextmanager
-def _opened(path: Path) -> Iterator[tuple[Any, Any]]:
+def _opened(path: Path) -> Iterator[Any]:
     openslide = require_extra("openslide", "slides")
-    from monai.data import WSIReader  # this package is otherwise free of torch
+    with reading(path), openslide.OpenSlide(path) as slide:
+        yield slide
 
-    reader = WSIReader("openslide")
-    try:
-        with reader.read(str(path)) as slide:
-            yield reader, slide
-    except openslide.OpenSlideError as error:
-        raise InputError(f"{path.name} is unreadable or cut short ({error})") from error
+
+def _region(slide: Any, corner: Sequence[int], level: int, shape: Sequence[int]) -> np.ndarray:
+    """``(3, *shape)``, from a corner's row and column at level 0."""
+    return np.moveaxis(np.array(slide.read_region(corner[::-1], level, shape[::-1]).convert("RGB")), -1, 0)
 
 
 def slide_shape(path: Path) -> tuple[int, int]:
-    with _opened(path) as (reader, slide):
-        return reader.get_size(slide, 0)
+    with _opened(path) as slide:
+        return slide.dimensions[::-1]
 
 
 def tissue_tiles(path: Path, count: int, size: int, mpp: float, assumed_mpp: float | None = None) -> list[np.ndarray]:
@@ -66,26 +64,23 @@ def tissue_tiles(path: Path, count: int, size: int, mpp: float, assumed_mpp: flo
     Args:
         assumed_mpp: microns per pixel for a slide that doesn't state its own.
     """
-    with _opened(path) as (reader, slide):
-        shape = np.array(reader.get_size(slide, 0))
-        side = round(size * mpp / _microns_per_pixel(reader, slide, path, assumed_mpp))
+    with _opened(path) as slide:
+        shape = np.array(slide.dimensions[::-1])
+        side = round(size * mpp / _microns_per_pixel(slide, path, assumed_mpp))
         if side > shape.min():
             raise InputError(f"{path.name} is smaller than one tile of {size * mpp:g} microns. Lower tile_mpp")
-        corners, shares = _tissue_shares(reader, slide, shape, side)
+        corners, shares = _tissue_shares(slide, shape, side)
         if shares.max() < 0.02:
             raise InputError(f"no tissue was found in {path.name}")
         corners = corners[shares >= min(MIN_TISSUE_SHARE, shares.max() / 2)]
         level = slide.get_best_level_for_downsample(side / size * 1.01)
-        length = max(1, round(side / reader.get_downsample_ratio(slide, level)))
+        length = max(1, round(side / slide.level_downsamples[level]))
         chosen = corners[np.unique(((np.arange(count) + 0.5) * len(corners) / count).astype(int))]
-        return [reader.get_data(slide, tuple(corner), (length, length), level)[0] for corner in chosen.tolist()]
+        return [_region(slide, corner, level, (length, length)) for corner in chosen.tolist()]
 
 
-def _microns_per_pixel(reader: Any, slide: Any, path: Path, assumed: float | None) -> float:
-    try:
-        stated = float(np.mean(reader.get_mpp(slide, 0)))
-    except ValueError:
-        stated = 0.0
+def _microns_per_pixel(slide: Any, path: Path, assumed: float | None) -> float:
+    stated = sum(float(slide.properties.get(f"openslide.mpp-{axis}", 0)) for axis in "xy") / 2
     if PLAUSIBLE_MPP[0] <= stated <= PLAUSIBLE_MPP[1]:
         return stated
     if assumed is None:
@@ -93,12 +88,12 @@ def _microns_per_pixel(reader: Any, slide: Any, path: Path, assumed: float | Non
     return assumed
 
 
-def _tissue_shares(reader: Any, slide: Any, shape: np.ndarray, side: int) -> tuple[np.ndarray, np.ndarray]:
+def _tissue_shares(slide: Any, shape: np.ndarray, side: int) -> tuple[np.ndarray, np.ndarray]:
     """The corners of a grid of tiles, and how much of each is stained."""
-    cells, level = shape // side, reader.get_level_count(slide) - 1
-    ratio = reader.get_downsample_ratio(slide, level)
+    cells, level = shape // side, slide.level_count - 1
+    ratio = slide.level_downsamples[level]
     if np.prod(shape / ratio) <= THUMBNAIL_PIXELS:
-        stained = _stained(reader.get_data(slide, level=level)[0])
+        stained = _stained(_region(slide, (0, 0), level, slide.level_dimensions[level][::-1]))
         height, width = np.minimum(cells * side / ratio, stained.shape)
         covered = (0, 0, width, height)
         shares = Image.fromarray(stained.astype(np.float32)).resize(cells[::-1].tolist(), Image.Resampling.BOX, covered)
@@ -106,7 +101,7 @@ def _tissue_shares(reader: Any, slide: Any, shape: np.ndarray, side: int) -> tup
     # With no small level, the thumbnail is a sparse grid of small probes.
     step = ceil(cells.max() / PROBES_PER_SIDE)
     corners = np.argwhere(np.ones(-(-cells // step))) * side * step
-    probes = (reader.get_data(slide, tuple(corner), (8, 8), level)[0] for corner in (corners + side // 2).tolist())
+    probes = (_region(slide, corner, level, (8, 8)) for corner in (corners + side // 2).tolist())
     return corners, np.array([_stained(probe).mean() for probe in probes])
 
 

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from monai_ssl_plugin.cases.case import Case, Cohort, class_names
-from monai_ssl_plugin.data.picture_prep import ValueRange, square_picture, value_range
+from monai_ssl_plugin.data.picture_prep import ValueRange, color_share, square_picture, value_range
 from monai_ssl_plugin.data.sampling import read_some
 from monai_ssl_plugin.data.volume_prep import (
     Modality,
@@ -18,6 +18,9 @@ from monai_ssl_plugin.data.volume_prep import (
 from monai_ssl_plugin.errors import InputError
 from monai_ssl_plugin.formats.images import read_image
 from monai_ssl_plugin.jobs.class_plan import ClassPlan
+
+# An arrow or a label that was drawn in color on a radiograph covers less of it.
+COLOR_IMAGE_SHARE = 0.1
 
 
 class ClassificationPlan(ClassPlan):
@@ -74,19 +77,27 @@ def plan_classification(
     common: dict[str, Any] = {"classes": classes, "multi_label": multi_label, "channels": channels}
     volumes = [case for case in training if case.header.grid]
     if len(volumes) > len(training) / 2:
-        extents = np.percentile([case.grid.upright().extent for case in volumes], 95, axis=0).round(2).tolist()
+        extents = np.percentile([case.grid.upright().extent for case in volumes], 95, axis=0)
+        # A microscope's stack may be thinner than a hundredth of a millimeter.
+        extents = extents.round(2 if extents.min() > 1 else 8).tolist()
         windows = fit_windows(volumes, channels, modality)
         return ClassificationPlan(
             **common, flips=bool(flips), shape=[volume_size] * 3, windows=windows, field_of_view=extents
         )
     pictures = [case for case in training if not case.header.grid]
-    depths = [3 if any(case.headers[name].channels > 1 for case in pictures) else 1 for name in channels]
     sample = read_some(pictures, lambda case: [read_image(path) for path in case.images.values()])
+    in_color = [any(color_share(pixels) > COLOR_IMAGE_SHARE for pixels in images) for images in sample]
     return ClassificationPlan(
         **common,
         # Left and right have a meaning in radiographs and scans, and none in skin and tissue, which come in color.
-        flips=3 in depths if flips is None else flips,
+        flips=sum(in_color) > len(in_color) / 2 if flips is None else flips,
         shape=[image_size] * 2,
-        depths=depths,
+        depths=[_depth(pictures, name) for name in channels],
         value_range=value_range(pixels for images in sample for pixels in images),
     )
+
+
+def _depth(cases: list[Case], name: str) -> int:
+    """By what the images show, and not by how they were saved."""
+    candidates = [case for case in cases if case.headers[name].channels > 1]
+    return 3 if any(read_some(candidates, lambda case: color_share(read_image(case.images[name])))) else 1

@@ -77,7 +77,9 @@ class GradingPlan(ClassPlan):
             tiles = tissue_tiles(path, self.tiles, self.image_size, self.tile_mpp, self.slide_mpp)
         else:
             tiles = [read_image(file) for file in evenly(tile_files(path) or [path], self.tiles)]
-        return [square_picture(tile, 3, self.image_size) for tile in tiles]
+        # Tiles of more than 8 bits share one scale from black, or a tile of plain glass would be stretched to noise.
+        used = value_range(tiles)
+        return [square_picture(tile, 3, self.image_size, used and (0, used[1])) for tile in tiles]
 
 
 class BagDataset(CaseDataset):
