@@ -62,7 +62,7 @@ class AnchorGrid:
                 axes = [(torch.arange(count) + 0.5) * stride for count in cells]
                 size, *center = torch.meshgrid(torch.tensor(sizes).float(), *axes, indexing="ij")
                 levels.append(torch.stack([*center, size]).flatten(1))
-            self._latest[device] = tuple(shape), torch.cat(levels, dim=1).to(device)
+            self._latest[device] = tuple(shape), torch.cat(levels, dim=1).to(device, non_blocking=True)
         return self._latest[device][1]
 
     def turn(self, values: torch.Tensor, shape: Sequence[int], symmetry: Symmetry) -> torch.Tensor:
@@ -124,7 +124,7 @@ class AnchorGrid:
         # NumPy's zeros cost nothing until they are written.
         layout = len(boxes), classes + 7, anchors.shape[1]
         maps = sent(np.zeros(layout, np.float32)) if str(device) == "cpu" else torch.zeros(layout, device=device)
-        maps[sent(patch[box[ignored]]), :classes, sent(anchor[ignored])] = IGNORED
+        maps[sent(patch[box[ignored]]), :classes, sent(anchor[ignored])] = maps.new_full((), IGNORED)
         maps[sent(patch[lesion]), :, sent(anchor[pairs])] = sent(rows.astype(np.float32))
         return AnchorTargets(maps[:, :classes], maps[:, classes : classes + 1], maps[:, classes + 1 :])
 

@@ -12,7 +12,6 @@ from monai.transforms import Randomizable
 from torch import nn
 
 from monai_ssl_plugin.geometry.anchors import AnchorGrid
-from monai_ssl_plugin.geometry.boxes import nms
 from monai_ssl_plugin.geometry.symmetry import symmetries
 from monai_ssl_plugin.inferers.precision import AutocastInferer
 from monai_ssl_plugin.inferers.tiled_detector import NMS_IOU, predict_turned
@@ -20,6 +19,8 @@ from monai_ssl_plugin.losses.soft_focal import SoftFocalLoss
 from monai_ssl_plugin.transforms import AnchorMixUp, ObjectMixUp, RandBatchIntensity
 
 MAX_GUESSED_ANCHORS = 1000
+# Object-level MixUp has fixed shapes: so many objects in a patch, and so large a share of the batch's voxels.
+MAX_OBJECTS, MAX_OBJECT_SHARE = 8, 0.25
 # On a lesion, a wrong class must cost as much as a missed one. The loss alone weighs them 0.05 to 0.95.
 WRONG_CLASS_WEIGHT = 19
 
@@ -34,6 +35,13 @@ class DetectionTargets(NamedTuple):
 
 def sharpen(probabilities: torch.Tensor, temperature: float) -> torch.Tensor:
     return torch.sigmoid(torch.logit(probabilities) / temperature)
+
+
+def _lesions(boxes: torch.Tensor, labels: torch.Tensor) -> torch.Tensor:
+    """``(batch, MAX_OBJECTS, 7)``: each patch's first lesions as rows of a box and a class, then zeros."""
+    rows = torch.cat([boxes, labels[..., None]], dim=2) * (labels >= 0)[..., None]
+    rows = rows.take_along_dim((labels < 0).argsort(dim=1, stable=True)[..., None], dim=1)[:, :MAX_OBJECTS]
+    return F.pad(rows, (0, 0, 0, MAX_OBJECTS - rows.shape[1]))
 
 
 class FocalMixStep(PrepareBatch, Randomizable):
@@ -87,7 +95,7 @@ class FocalMixStep(PrepareBatch, Randomizable):
         # 1. Labeled patches get their targets from their boxes.
         scores, share, deltas = self.anchors.targets(boxes, labels, images.shape[2:], self.classes, images.device)
         weights = self._weights(scores, share)
-        objects = [(box[label >= 0], label[label >= 0]) for box, label in zip(boxes, labels, strict=True)]
+        objects = _lesions(boxes, labels).to(images.device, non_blocking=True)
         # 2. Unlabeled patches get theirs from a guess. Its anchors keep weight 1: with less, their rim erodes them.
         if known < len(images):
             scores[known:], objects[known:] = self.guess(images[known:])
@@ -96,7 +104,8 @@ class FocalMixStep(PrepareBatch, Randomizable):
             images, scores, weights = self.image_mixup(images, scores, weights)
         # 4. Object-level MixUp, which leaves the targets.
         if self.object_mixup:
-            images = self.object_mixup(images, *zip(*objects, strict=True))
+            voxels = int(images[:, 0].numel() * MAX_OBJECT_SHARE)
+            images = self.object_mixup.blend(images, objects[..., :6], objects[..., 6], voxels)
         return self.augment(images), DetectionTargets(scores, weights, deltas, share)
 
     def _weights(self, scores: torch.Tensor, share: torch.Tensor) -> torch.Tensor:
@@ -107,29 +116,34 @@ class FocalMixStep(PrepareBatch, Randomizable):
         return weights
 
     @torch.no_grad()
-    def guess(self, images: torch.Tensor) -> tuple[torch.Tensor, list[tuple[torch.Tensor, torch.Tensor]]]:
-        """Anchor targets, and the confident objects with their classes."""
+    def guess(self, images: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+        """Anchor targets, and ``(batch, MAX_OBJECTS, 7)`` rows of a confident object's box and class, or of zeros."""
         views = [symmetries(3)[index] for index in self.R.choice(48, self.views, replace=False)]
         output = predict_turned(images, partial(self.forward, network=self.guesser.eval()), self.anchors, views)
         average = output[:, :-6]
         self.figures = {"background_guess": average[..., ::7].median()}
         targets = sharpen(average, self.temperature) if self.soft_targets else average.round()
         targets = targets * (average >= self.floor)
+        if not self.object_mixup:
+            return targets, output.new_zeros(len(images), MAX_OBJECTS, 7)
+        return targets, self._objects(output, images.shape[2:])
 
-        nothing = torch.empty(0, 6), torch.empty(0)
-        return targets, self._objects(output, images.shape[2:]) if self.object_mixup else [nothing] * len(images)
-
-    def _objects(self, output: torch.Tensor, shape: Sequence[int]) -> list[tuple[torch.Tensor, torch.Tensor]]:
-        """Object-level MixUp cuts by whole voxels, so the best anchors go to the host, in one transfer."""
+    def _objects(self, output: torch.Tensor, shape: Sequence[int]) -> torch.Tensor:
+        """The first rounds of greedy NMS, for all patches at once and without leaving the device."""
         anchors, (scores, classes) = self.anchors.anchors(shape, output.device), output[:, :-6].max(1)
         scores, best = scores.topk(min(MAX_GUESSED_ANCHORS, scores.shape[1]))
-        rows = []
-        for patch, top in enumerate(best):
-            boxes = self.anchors.decode(output[patch, -6:, top], anchors[:, top])
-            rows.append(torch.column_stack([boxes, scores[patch], classes[patch, top]]))
-        confident = (found[found[:, 6] >= self.confidence] for found in torch.stack(rows).cpu())
-        peaks = (found[nms(found[:, :6], found[:, 6], NMS_IOU)] for found in confident)
-        return [(found[:, :6], found[:, 7]) for found in peaks]
+        deltas = output[:, -6:].gather(2, best[:, None].expand(-1, 6, -1)).transpose(0, 1)
+        boxes = self.anchors.decode(deltas.flatten(1), anchors[:, best.flatten()]).T.unflatten(1, best.shape)
+        rows = torch.cat([boxes, classes.gather(1, best)[None]])
+        low, high, waiting, kept = boxes[:3], boxes[3:], scores >= self.confidence, []
+        volumes = (high - low).prod(0)
+        for _ in range(MAX_OBJECTS):
+            score, top = (scores * waiting).max(1, keepdim=True)
+            peak = rows.gather(2, top.expand(7, -1, -1)) * (score > 0)
+            shared = (high.minimum(peak[3:6]) - low.maximum(peak[:3])).clamp(min=0).prod(0)
+            waiting = waiting & (shared <= NMS_IOU * (volumes + volumes.gather(1, top) - shared))
+            kept.append(peak)
+        return torch.cat(kept, dim=2).permute(1, 2, 0)
 
     def set_random_state(self, seed: int | None = None, state: np.random.RandomState | None = None) -> Self:
         super().set_random_state(seed, state)

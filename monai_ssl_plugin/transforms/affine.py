@@ -24,13 +24,15 @@ class RandBatchAffine(Transform, RandomizableTrait):
         """Augment ``(batch, channels, *spatial)`` images, in 2D or 3D."""
         dims = images.ndim - 2
 
+        # The matrices are made on the host, since `matrix_exp` would make it wait for a device.
         def uniform(*shape: int) -> torch.Tensor:
-            return images.new_empty(len(images), *shape).uniform_(-1, 1)
+            return torch.empty(len(images), *shape).uniform_(-1, 1)
 
         angles = uniform(dims, dims).triu(1) * radians(self.degrees)
         linear = torch.linalg.matrix_exp(angles - angles.mT) * self.zoom ** uniform(1, 1)
         if self.flips:
             linear = linear * torch.where(uniform(1, dims) < 0, -1, 1)
         matrices = torch.cat([linear, uniform(dims, 1) * 2 * self.shift], dim=2)
+        matrices = matrices.to(images.device, images.dtype, non_blocking=True)
         grid = F.affine_grid(matrices, list(images.shape), align_corners=False)
         return F.grid_sample(images, grid, padding_mode="reflection", align_corners=False)

@@ -1,6 +1,7 @@
 """FocalMix's two MixUps. Both take a batch, of any length, and leave their input unchanged."""
 
 from collections.abc import Hashable, Mapping, Sequence
+from math import prod
 from typing import Any, Self
 
 import numpy as np
@@ -9,6 +10,7 @@ import torch.nn.functional as F
 from monai.config import KeysCollection
 from monai.transforms import MapTransform, RandomizableTransform
 from monai.utils import ensure_tuple
+from torch.nn.utils.rnn import pad_sequence
 
 from monai_ssl_plugin.geometry.anchors import IGNORED
 
@@ -55,7 +57,7 @@ class AnchorMixUp(_MixUp):
         if len(batch) != len(self.lam):
             raise ValueError(f"expected a batch of {len(self.lam)}, got {len(batch)}")
         batch = _floating(batch)
-        lam = torch.as_tensor(self.lam).to(batch.device, batch.dtype).view(-1, *[1] * (batch.ndim - 1))
+        lam = _sent(self.lam, batch.device, batch.dtype).view(-1, *[1] * (batch.ndim - 1))
         return torch.lerp(batch, _rows(batch, self.partners), 1 - lam)
 
     def blend_targets(self, targets: torch.Tensor) -> torch.Tensor:
@@ -88,28 +90,64 @@ class ObjectMixUp(_MixUp):
         """
         if len(boxes) != len(images):
             raise ValueError(f"expected boxes for each of {len(images)} images, got {len(boxes)}")
-        images = _floating(images)
-        shape, dims = np.array(images.shape[2:]), images.ndim - 2
-        corners = [torch.as_tensor(found).reshape(-1, 2 * dims).tolist() for found in boxes]
-        owners = np.repeat(np.arange(len(images)), [len(found) for found in corners])
-        flat = np.rint([box for found in corners for box in found]).astype(int).reshape(-1, 2 * dims)
-        classes = np.zeros(len(flat)) if labels is None else np.array([int(c) for found in labels for c in found])
-        low, high = flat[:, :dims], flat[:, dims:]
-        seen_low, seen_high = low.clip(0, shape), high.clip(0, shape)
-        visible = (seen_high > seen_low).all(1)
-        whole = visible & (seen_low == low).all(1) & (seen_high == high).all(1)
+        corners = [torch.as_tensor(found).cpu().float().reshape(-1, 2 * images.ndim - 4) for found in boxes]
+        classes = [torch.as_tensor(found).cpu().long() for found in labels] if labels is not None else None
+        classes = classes or [torch.zeros(len(found), dtype=torch.long) for found in corners]
+        padded = pad_sequence(corners, batch_first=True)
+        low, high = padded.round().chunk(2, dim=-1)
+        voxels = int((high.minimum(torch.tensor(images.shape[2:])) - low.clamp(min=0)).clamp(min=0).prod(-1).sum())
+        return self.blend(images, padded, pad_sequence(classes, batch_first=True), voxels)
 
-        mixed = images.clone()
-        source, target = images.as_subclass(torch.Tensor), mixed.as_subclass(torch.Tensor)
-        for i, lam in zip(np.flatnonzero(visible), self._own_shares(int(visible.sum())), strict=True):
-            others = np.flatnonzero(whole & (classes == classes[i]) & (np.arange(len(flat)) != i))
-            if len(others) and lam < 1:
-                j = self.R.choice(others)
-                donor = source[owners[j]][_window(low[j], high[j])][None].float()
-                size, mode = (high[i] - low[i]).tolist(), "trilinear" if dims == 3 else "bilinear"
-                donor = F.interpolate(donor, size, mode=mode)[0][_window(seen_low[i] - low[i], seen_high[i] - low[i])]
-                target[owners[i]][_window(seen_low[i], seen_high[i])].lerp_(donor.to(mixed.dtype), float(1 - lam))
+    def blend(self, images: torch.Tensor, boxes: torch.Tensor, labels: torch.Tensor, voxels: int) -> torch.Tensor:
+        """The same for boxes that are on a device: the host reads no value, and no shape depends on one.
+
+        Args:
+            boxes: ``(batch, M, 2 * dims)``, padded with empty boxes.
+            labels: ``(batch, M)``.
+            voxels: how many may be blended in the whole batch. The objects that come after that are left alone.
+        """
+        mixed = _floating(images).clone(memory_format=torch.contiguous_format)
+        if not voxels or not labels.numel():
+            return mixed
+        device, (channels, *shape) = mixed.device, mixed.shape[1:]
+        # The images lie end to end along their first axis, so that one lookup reaches any of them.
+        shift = torch.arange(labels.numel(), device=device) // labels.shape[1] * shape[0]
+        shift = F.pad(shift[:, None].float(), (0, len(shape) - 1))
+        low, high = (corner + shift for corner in _sent(boxes, device).flatten(0, 1).round().chunk(2, dim=1))
+        seen_low, seen_high = low.maximum(shift), high.minimum(shift + _sent(shape, device))
+        seen = (seen_high - seen_low).clamp(min=0)
+        donors, shares = self._pair(((seen > 0) & (seen == high - low)).all(1), _sent(labels, device).flatten())
+        # Where many boxes overlap, their donors together get no more than the whole voxel.
+        overlap = (seen_low[:, None].maximum(seen_low) < seen_high[:, None].minimum(seen_high)).all(2)
+        shares = shares / (overlap * shares).sum(1).clamp(min=1)
+
+        owner, place, listed = _list_voxels(seen.long() * (shares > 0)[:, None], voxels)
+        zoom = (high - low)[donors] / (high - low).clamp(min=1)
+        rows = torch.cat([seen_low, zoom, low[donors] + (seen_low - low + 0.5) * zoom, low[donors], high[donors]], 1)
+        corner, step, start, least, most = rows.T.gather(1, owner.expand(rows.shape[1], -1)).chunk(5)
+        source = torch.addcmul(start, step, place).clamp(least + 0.5, most - 0.5)
+        stacked = mixed.as_subclass(torch.Tensor).transpose(0, 1)
+        given = _sample(stacked.flatten(1, 2), source)
+
+        first, *others = (corner + place).long()
+        at = first // shape[0] * stacked.stride(1) + first % shape[0] * stacked.stride(2)
+        at = sum((index * stride for index, stride in zip(others, stacked.stride()[3:], strict=True)), at)
+        # Unused entries add 0, each to another voxel: a GPU would make them queue for a single one.
+        at = torch.where(listed, at, torch.arange(len(at), device=device) % prod(shape))
+        share, flat = shares[owner] * listed, mixed.as_subclass(torch.Tensor).view(-1)
+        for channel in range(channels):
+            own = flat[channel * prod(shape) :]
+            own.index_add_(0, at, ((given[channel] - own[at]) * share).to(own.dtype))
         return mixed
+
+    def _pair(self, whole: torch.Tensor, labels: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+        """Each object's donor, drawn from the other whole ones of its class, and its share: 0 if there is none."""
+        draws = np.stack([self.R.random_sample(len(labels)), 1 - self._own_shares(len(labels))])
+        luck, shares = _sent(draws, labels.device, torch.float32)
+        others = (whole & (labels[:, None] == labels)).fill_diagonal_(False).cumsum(1)
+        counts = others[:, -1]
+        chosen = (luck * counts).long().minimum(counts - 1)
+        return (others <= chosen[:, None]).sum(1), shares * (counts > 0)
 
 
 class _MixUpd(MapTransform, RandomizableTransform):
@@ -186,8 +224,30 @@ def _floating(batch: torch.Tensor) -> torch.Tensor:
 
 
 def _rows(batch: torch.Tensor, rows: np.ndarray) -> torch.Tensor:
-    return batch.as_subclass(torch.Tensor).index_select(0, torch.as_tensor(rows, device=batch.device))
+    return batch.as_subclass(torch.Tensor).index_select(0, _sent(rows, batch.device))
 
 
-def _window(low: np.ndarray, high: np.ndarray) -> tuple[slice, ...]:
-    return slice(None), *(slice(a, b) for a, b in zip(low, high, strict=True))
+def _sent(values: Any, device: torch.device, dtype: torch.dtype | None = None) -> torch.Tensor:
+    """To a device, without waiting for its earlier work. A copy to the host must wait, or it would be read too soon."""
+    return torch.as_tensor(values, dtype=dtype).to(device, non_blocking=device.type != "cpu")
+
+
+def _list_voxels(sizes: torch.Tensor, length: int) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor]:
+    """The voxels of ``(N, dims)`` boxes in one list: each entry's box, its place in it, and whether it is in use."""
+    volumes = sizes.prod(1)
+    ends = volumes.cumsum(0)
+    # On a CPU, looking at the sum makes nothing wait, and spares the unused entries.
+    entry = torch.arange(min(length, int(ends[-1]) + 1) if sizes.is_cpu else length, device=sizes.device)
+    owner = torch.searchsorted(ends, entry, right=True).clamp(max=len(sizes) - 1)
+    end, place = ends[owner], []
+    rest = entry - end + volumes[owner]
+    for sides in sizes.clamp(min=1).T.flip(0):
+        place.append(rest % sides[owner])
+        rest = rest // sides[owner]
+    return owner, torch.stack(place[::-1]).float(), (entry < end) & (end <= length)
+
+
+def _sample(image: torch.Tensor, points: torch.Tensor) -> torch.Tensor:
+    """``(channels, N)``: the image at ``(dims, N)`` points, by linear interpolation."""
+    grid = (points * (2 / _sent(image.shape[1:], image.device))[:, None] - 1).flip(0).T
+    return F.grid_sample(image[None].float(), grid[(None,) * len(points)], align_corners=False)[0].flatten(1)
