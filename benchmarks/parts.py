@@ -12,7 +12,7 @@ from monai.data.box_utils import non_max_suppression
 from benchmarks import scans
 from benchmarks.stock_detection import retina_net, small_network, zoo_patches
 from benchmarks.timing import Contest, Setting
-from monai_ssl_plugin.data import CaseDataset, LesionPatches, collate_patches
+from monai_ssl_plugin.data import CaseDataset, LesionPatches, collate_patches, epoch_loader
 from monai_ssl_plugin.geometry import nms
 from monai_ssl_plugin.inferers import TiledDetector
 from monai_ssl_plugin.inferers.precision import place
@@ -28,14 +28,14 @@ def patches(setting: Setting, resampled: float = ZOO_RESAMPLED, degraded: float 
     plan = scans.plan(144 if setting.large else 32)
     ours = LesionPatches(CaseDataset([scan.case], plan, setting.folder), plan, 6, 4, zoom=1.4, resampled=resampled)
     ours.scans.fill_cache()
+    loader = epoch_loader(ours, collate_fn=collate_patches, device=setting.device)
     stock, augment = (
         zoo_patches([scan], (192, 192, 80) if setting.large else (32, 32, 32), 4),
         RandBatchIntensity(prob=degraded),
     )
 
     def our_means() -> list[float]:
-        batches = (collate_patches([ours[4 * step + k] for k in range(4)])["image"] for step in range(6))
-        return [float(augment(batch.to(setting.device))[..., ::4, ::4, ::4].median()) for batch in batches]
+        return [float(augment(batch["image"])[..., ::4, ::4, ::4].median()) for batch in loader]
 
     def stock_means() -> list[float]:
         batches = (torch.stack([item["image"] for item in stock[0]]) for _ in range(6))

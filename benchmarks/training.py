@@ -65,7 +65,7 @@ def detection_epoch(setting: Setting) -> Contest:
     patches.scans.fill_cache()
     network = place(small_network(), device)
     step = ssl.FocalMixStep(plan.anchor_grid(), 1, network, image_mixup=False, object_mixup=False)
-    loader = torch.utils.data.DataLoader(patches, 8, collate_fn=ssl.collate_patches)
+    loader = ssl.epoch_loader(patches, collate_fn=ssl.collate_patches, device=device)
     ours = _epoch(setting, network, loader, ssl.FocalMixLoss(), step, ssl.AutocastInferer(setting.amp))
 
     def prepare(batch: list[dict], *_: Any, **__: Any) -> tuple:

@@ -1,6 +1,5 @@
 import math
 
-import numpy as np
 import pytest
 import torch
 from monai.data.box_utils import box_iou, non_max_suppression
@@ -16,8 +15,6 @@ from monai_ssl_plugin import (
     SoftFocalLoss,
     nms,
 )
-from monai_ssl_plugin.data.cutting import crop_patch, cut_patch
-from monai_ssl_plugin.geometry.symmetry import symmetries
 from monai_ssl_plugin.methods.focalmix import sharpen
 
 ANCHORS = AnchorGrid([2, 4], [[4], [8]])
@@ -105,22 +102,6 @@ def test_guesses_are_turned_back_averaged_sharpened_and_floored():
     plain = Brightness()(images)[:, :1].sigmoid()
     torch.testing.assert_close(guess, torch.sigmoid(plain.logit() / 0.7) * (plain >= 0.4))
     assert sharpen(torch.tensor(0.8), 0.5).item() == pytest.approx(16 / 17)
-
-
-def test_an_upright_patch_is_a_plain_crop():
-    voxels = np.random.default_rng(0).random((2, 20, 22, 24)).astype(np.float16)
-    patch = cut_patch(voxels, np.array([3.0, -2, 5]), np.eye(3), 8)
-    np.testing.assert_allclose(patch[:, :, 2:], voxels[:, 3:11, :6, 5:13], atol=1e-4)
-    assert patch[:, :, :2].abs().max() < 1e-4
-
-
-@pytest.mark.parametrize("size", [8, 80])
-def test_cropping_and_resampling_agree_under_symmetries(size):
-    rng = np.random.default_rng(0)
-    voxels = rng.random((2, 50, 62, 74)).astype(np.float16)
-    for symmetry in symmetries(3)[:: 1 if size == 8 else 7]:
-        arguments = voxels, rng.integers(-4, 60, 3).astype(float), symmetry.affine((0, 0, 0))[:3, :3], size
-        torch.testing.assert_close(crop_patch(*arguments), cut_patch(*arguments), rtol=0, atol=1e-4)
 
 
 def test_a_batch_with_no_box_is_all_background():

@@ -12,7 +12,7 @@ from torch.utils.data import BatchSampler
 from monai_ssl_plugin import distributed
 from monai_ssl_plugin.cases.case import Case
 from monai_ssl_plugin.data.cache import CaseDataset
-from monai_ssl_plugin.data.cutting import crop_patch, cut_patch
+from monai_ssl_plugin.data.scan_store import Cut, ScanStore
 from monai_ssl_plugin.formats.grid import Grid, turned_sizes
 from monai_ssl_plugin.formats.marks import Marks
 from monai_ssl_plugin.geometry.anchors import IGNORED, PADDING
@@ -51,10 +51,7 @@ class Stream:
 class Patch(NamedTuple):
     """All of a patch but its voxels."""
 
-    scan: int
-    origin: np.ndarray
-    to_scan: np.ndarray
-    is_crop: bool
+    cut: Cut
     boxes: np.ndarray
     labels: np.ndarray
     annotated: bool
@@ -90,6 +87,7 @@ class LesionPatches(torch.utils.data.Dataset):
         self.unlabeled_per_batch, self.first_unlabeled_step = unlabeled_per_batch, first_unlabeled_step
         self.zoom, self.rotate, self.seed, self.rank, self.epoch = zoom, rotate, seed, distributed.rank(), 0
         self.resampled, self.shapes = resampled, [plan.grid(case).shape for case in scans.cases]
+        self.stores = {"image": ScanStore(scans.array, len(scans), [plan.patch_size] * 3)}
         self.annotations: dict[int, tuple[np.ndarray, np.ndarray]] = {}
         """Each scan's boxes and their labels: a class or ``IGNORED``. Pseudo-labels are put here too."""
         for index, case in enumerate(scans.cases):
@@ -110,14 +108,15 @@ class LesionPatches(torch.utils.data.Dataset):
 
     @property
     def batch_sampler(self) -> BatchSampler:
-        """Draws the patches in the main process, where the scout changes the streams. Workers only read them."""
+        """For ``epoch_loader``: draws the patches in the main process, where the scout changes the streams."""
         return BatchSampler(_Draws(self), self.batch_size, drop_last=False)  # type: ignore[arg-type]
 
     def __getitem__(self, index: int | Patch) -> dict[str, Any]:
-        patch = index if isinstance(index, Patch) else self.draw(index)
-        cut = crop_patch if patch.is_crop else cut_patch
+        """A drawn patch's ``image`` is only read, and left for ``epoch_loader`` to cut on its device."""
+        patch, store = index if isinstance(index, Patch) else self.draw(index), self.stores["image"]
+        cut = store.read(patch.cut)
         return {
-            "image": cut(self.scans.array(patch.scan), patch.origin, patch.to_scan, self.plan.patch_size),
+            "image": cut if patch is index else store.cut([cut], torch.device("cpu"))[0],
             "box": torch.from_numpy(patch.boxes).float(),
             "label": torch.from_numpy(patch.labels),
             "annotated": patch.annotated,
@@ -143,7 +142,8 @@ class LesionPatches(torch.utils.data.Dataset):
         to_patch = np.linalg.inv(to_scan)
         boxes = corner_boxes((centers - origin) @ to_patch.T, turned_sizes(sizes, to_patch))
         touching = ((boxes[:, 3:] > 0) & (boxes[:, :3] < size)).all(1)
-        return Patch(scan, origin, to_scan, is_crop, boxes[touching], labels[touching], scan in self.annotations)
+        cut = self.stores["image"].order(scan, origin, to_scan)
+        return Patch(cut, boxes[touching], labels[touching], scan in self.annotations)
 
     def _linear_map(self, rng: np.random.Generator, is_crop: bool) -> np.ndarray:
         """From steps in the patch to steps in the scan."""
@@ -171,8 +171,9 @@ def spots(scan: int, boxes: np.ndarray) -> np.ndarray:
 
 def collate_patches(items: Sequence[dict[str, Any]]) -> dict[str, Any]:
     """Stack patches and pad their boxes. ``annotated`` counts the leading patches whose boxes are known."""
+    images = [item["image"] for item in items]
     return {
-        "image": torch.stack([item["image"] for item in items]),
+        "image": images if isinstance(images[0], Cut) else torch.stack(images),
         "box": pad_sequence([item["box"] for item in items], batch_first=True),
         "label": pad_sequence([item["label"] for item in items], batch_first=True, padding_value=PADDING),
         "annotated": sum(item["annotated"] for item in items),
