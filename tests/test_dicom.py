@@ -120,7 +120,7 @@ def test_missing_slices_are_refused(tmp_path, lost):
     ("tags", "message"),
     [
         (place(2), "two slices at one position"),
-        (place(3, DIRECTIONS["oblique"]), "not parallel"),
+        (place(3, DIRECTIONS["oblique"]), "has a gap"),
         ({"PixelSpacing": [1, 1]}, "different pixel spacings"),
         ({"ImagePositionPatient": (ORIGIN + np.array([9, 0, 3])).tolist()}, "shifted against each other"),
         ({"ImagePositionPatient": None}, "no position"),
@@ -129,6 +129,16 @@ def test_missing_slices_are_refused(tmp_path, lost):
 def test_slices_that_make_no_volume_are_refused(tmp_path, tags, message):
     write_series(tmp_path, noise(6, *SHAPE), each=lambda k: tags if k == 3 else {})
     with pytest.raises(InputError, match=message):
+        read_header(tmp_path)
+
+
+def test_one_image_across_the_slices_is_left_out_and_two_are_refused(tmp_path):
+    write_series(tmp_path, voxels := noise(6, *SHAPE))
+    write(tmp_path / "A0", noise(9, 9), **place(2.5, DIRECTIONS["sagittal"]))
+    assert np.array_equal(read_image(tmp_path)[0], voxels)
+    for name in ("A0", "A1"):
+        write(tmp_path / name, noise(*SHAPE), **place(int(name[1]), DIRECTIONS["oblique"]))
+    with pytest.raises(InputError, match="not parallel"):
         read_header(tmp_path)
 
 
@@ -176,6 +186,7 @@ def test_frames_are_sorted_and_scaled_one_by_one(tmp_path, direction):
         tmp_path / "one/IM1", voxels[order], SOPClassUID=uid.EnhancedCTImageStorage, NumberOfFrames=6, **groups
     )
     twin = write_series(tmp_path / "twin", voxels, each=lambda k: place(2 * k, axes) | {"RescaleSlope": k + 1})
+    write(tmp_path / "one/IM0", noise(*SHAPE), ImageType=["ORIGINAL", "PRIMARY", "LOCALIZER"], **place(0))
     assert find_images(tmp_path) == [path, twin]
     assert np.array_equal(read_image(path), read_image(twin))
     assert read_header(path).grid.matches(read_header(twin).grid)

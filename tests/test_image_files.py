@@ -143,6 +143,16 @@ def test_color_keeps_its_16_bits(tmp_path, ending):
     assert plan.depths == [3] and np.allclose(first, noise(16, 16, 3, top=4096).transpose(2, 0, 1) / 4095, atol=3e-3)
 
 
+@pytest.mark.parametrize("bands", [2, 4, 5])
+@pytest.mark.parametrize("keys", [{"imagej": True}, {"photometric": "minisblack", "planarconfig": "separate"}])
+def test_every_band_of_a_micrograph_reaches_the_network(tmp_path, bands, keys):
+    def save(path, k):
+        tifffile.imwrite(path.with_suffix(".tif"), noise(bands, 16, 16, seed=k), **keys)
+
+    plan, first = planned(tmp_path, save)
+    assert plan.depths == [bands] and np.allclose(first, noise(bands, 16, 16) / 255, atol=1e-3)
+
+
 def page_by_page(path, voxels):
     with tifffile.TiffWriter(path) as file:
         for page in voxels:

@@ -6,6 +6,8 @@ import numpy as np
 import torch
 import torch.nn.functional as F
 
+from monai_ssl_plugin.errors import InputError
+
 ValueRange = tuple[float, float]
 # Of the brightest value. Lossy compression leaves a gray image's channels less far apart.
 COLOR_ABOVE = 0.03
@@ -25,6 +27,10 @@ def value_range(images: Iterable[np.ndarray]) -> ValueRange | None:
 
 def square_picture(pixels: np.ndarray, depth: int, size: int, usual: ValueRange | None = None) -> np.ndarray:
     """``(depth, size, size)`` from ``(channels, height, width)``. Gray and color are converted to each other."""
+    if pixels.ndim != 3:
+        raise InputError("it has a stack of images, where a 2D image is needed")
+    if len(pixels) != depth and depth not in (1, 3):
+        raise InputError(f"it has {len(pixels)} channels, where {depth} are expected")
     picture = torch.from_numpy(np.ascontiguousarray(pixels, None if pixels.dtype == np.uint8 else np.float32))
     low, high = 0.0, 255.0
     if pixels.dtype != np.uint8:

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from itertools import compress
 from pathlib import Path
 
 import numpy as np
@@ -32,13 +33,14 @@ def dicom_images(folder: Path, files: Sequence[Path]) -> list[Path]:
         return [folder]
     if not sample and not any(path.suffix.lower() == ".dcm" for path in files):
         return []
-    return [path for path in files if is_dicom(path) and not _is_report(path)]
+    has_volume = any(file.is_volume for file in _main_images(sample))
+    return [path for path in files if is_dicom(path) and _is_case(path, has_volume)]
 
 
 def series_identity(path: Path) -> tuple[str, str]:
     """The series UID and the patient id of a DICOM file or folder. Empty where they can't be read."""
     with suppress(InputError):  # the checks will say why
-        if images := _without_companions(_sample(_files(path))):
+        if images := _main_images(_sample(_files(path))):
             return images[0].series, images[0].patient
     return "", ""
 
@@ -92,14 +94,15 @@ def _is_slice(file: DicomFile) -> bool:
     return file.frame_count == 1 and file.frames[0].position is not None and not file.frames[0].is_scout
 
 
-def _is_report(path: Path) -> bool:
-    """Or any other object without pixels. A damaged file stays a case, so that the checks name it."""
+def _is_case(path: Path, beside_volume: bool) -> bool:
+    """A damaged file is one, so that the checks name it."""
     with suppress(InputError):
-        return not DicomFile(path).has_pixels
-    return False
+        file = DicomFile(path)
+        return file.has_pixels and not (beside_volume and (file.is_companion or file.frames[0].is_scout))
+    return True
 
 
-def _without_companions(files: Sequence[DicomFile]) -> list[DicomFile]:
+def _main_images(files: Sequence[DicomFile]) -> list[DicomFile]:
     """Scouts, screenshots, segmentations and doses count only where there is nothing else."""
     images = [file for file in files if file.has_pixels]
     images = [file for file in images if not file.frames[0].is_scout] or images
@@ -151,13 +154,23 @@ def _stack(path: Path, pixels: bool) -> _Stack:
 
 def _series(path: Path, pixels: bool) -> list[_Slice]:
     """The frames of the one series, each once. A file that was copied twice has the same UID and position."""
-    files = _without_companions([DicomFile(file, pixels) for file in _files(path) if is_dicom(file)])
+    files = _main_images([DicomFile(file, pixels) for file in _files(path) if is_dicom(file)])
     if not files:
         raise InputError(f"{path.name} holds no DICOM image")
+    files = _without_reference(files)
     if len(kinds := {(file.series, file.shape, file.channels) for file in files}) > 1:
         raise InputError(f"the folder {path.name} mixes {len(kinds)} DICOM series. Keep one series per folder")
     copies = {(file.instance, file.path.stat().st_size, _place(file)): file for file in files}
     return [_Slice(file, index, frame) for file in copies.values() for index, frame in enumerate(file.frames)]
+
+
+def _without_reference(files: list[DicomFile]) -> list[DicomFile]:
+    """A reformatted series may have one image across the others, which shows their places and is not called a scout."""
+    cosines = np.array([file.frames[0].orientation.ravel() for file in files])
+    is_parallel = np.abs(cosines - np.median(cosines, axis=0)).max(1) <= SAME_COSINE
+    if len(files) > 3 and (~is_parallel).sum() == 1 and files[is_parallel.argmin()].frame_count == 1:
+        return list(compress(files, is_parallel))
+    return files
 
 
 def _place(file: DicomFile) -> object:

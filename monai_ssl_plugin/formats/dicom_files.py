@@ -55,6 +55,7 @@ class DicomFile:
             self._colors = _text(tags, "PhotometricInterpretation")
             self.channels = 3 if self._colors == "PALETTE COLOR" else int(tags.get("SamplesPerPixel") or 1)
             self.frame_count = int(_number(tags, "NumberOfFrames") or 1) * self.has_pixels
+            self.is_volume = self.frame_count > 1 and "PerFrameFunctionalGroupsSequence" in tags
 
     @property
     def patient(self) -> str:
@@ -89,7 +90,7 @@ class DicomFile:
         orientation = orientation / np.linalg.norm(orientation, axis=1, keepdims=True)
         point = _numbers(placed, "ImagePositionPatient") or _numbers(detector, "ImagePositionPatient")
         position = np.reshape(point, 3) if point else None
-        if self.frame_count > 1 and (placed is tags or "PerFrameFunctionalGroupsSequence" not in tags):
+        if self.frame_count > 1 and (placed is tags or not self.is_volume):
             offsets = _numbers(tags, "GridFrameOffsetVector")
             height = (
                 offsets[index] - offsets[0] if offsets else index * (_number(measures, "SpacingBetweenSlices") or 1)

@@ -16,7 +16,7 @@ from monai_ssl_plugin.formats.guards import check_size
 MAGICS = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 MILLIMETERS = {"m": 1e3, "cm": 10.0, "mm": 1.0, "nm": 1e-6, "inch": 25.4}
 MILLIMETERS |= dict.fromkeys(("um", "µm", "\\u00B5m", "micron", "microns"), 1e-3)
-WHITE_IS_ZERO, RGB = 0, 2
+WHITE_IS_ZERO, BLACK_IS_ZERO, RGB = 0, 1, 2
 ORIENTATION_TAG = 274
 
 
@@ -29,7 +29,7 @@ class Tiff:
         others = [part for part in self._file.series if part.shape != first.shape and not part.keyframe.is_reduced]
         if not self._page.is_tiled and any(part.size > first.size / 2 for part in others):
             raise InputError(f"{path.name} has pages of different sizes. Save each image as its own file")
-        _check_whole(self._file, self._parts, len(content))
+        _check_whole(self._file, self._parts)
         self._axes, sizes = "I" + first.axes, (len(self._parts), *first.shape)
         # Slices lie along Z, or else along the innermost axis that is not a channel. All others are channels.
         stacked = [at for at, axis in enumerate(self._axes) if axis not in "CSYX" and (sizes[at] > 1 or at == 0)]
@@ -44,7 +44,8 @@ class Tiff:
         self.channels = self._planes * self._samples
         check_size(path, (self.frames, *self.shape), self.channels)
         self.orientation = int(self._page.tags.valueof(ORIENTATION_TAG, 1))
-        self.is_plain = self.frames == self._planes == 1 and self._page.bitspersample <= 8
+        has_bands = self._page.photometric == BLACK_IS_ZERO and self._samples > 1
+        self.is_plain = self.frames == self._planes == 1 and self._page.bitspersample <= 8 and not has_bands
         """One page of at most 8 bits, which may be in any of the color spaces that Pillow converts."""
 
     def pixels(self) -> np.ndarray:
@@ -75,7 +76,7 @@ class Tiff:
         return [1.0] * 3
 
 
-def _check_whole(file: Any, parts: list[Any], length: int) -> None:
+def _check_whole(file: Any, parts: list[Any]) -> None:
     """tifffile reads what is left of a stack that is cut short, and fills pages that are missing with zeros."""
     last, layout = file.pages[-1], file.tiff
     file.filehandle.seek(file.pages.next_page_offset)
@@ -83,5 +84,3 @@ def _check_whole(file: Any, parts: list[Any], length: int) -> None:
     claimed = (file.imagej_metadata or {}).get("images", 0) * last.size
     if points_on or claimed > sum(part.size for part in parts) or any(None in list(part) for part in parts):
         raise EOFError("pages are missing")
-    if max(map(sum, zip(last.dataoffsets, last.databytecounts, strict=False))) > length:
-        raise EOFError("its last page is not whole")

@@ -1,5 +1,6 @@
 """What classification works out from the data: the classes, and how an image becomes the network's input."""
 
+from statistics import mode
 from typing import Any
 
 import numpy as np
@@ -30,7 +31,7 @@ class ClassificationPlan(ClassPlan):
     channels: list[str]
     shape: list[int]
     depths: list[int] = []
-    """2D: 1 or 3 for each of ``channels``."""
+    """2D: for each of ``channels``, 1 if gray, 3 if in color, or else its count of bands."""
     value_range: ValueRange | None = None
     windows: list[Window] = []
     field_of_view: list[float] = []
@@ -100,4 +101,6 @@ def plan_classification(
 def _depth(cases: list[Case], name: str) -> int:
     """By what the images show, and not by how they were saved."""
     candidates = [case for case in cases if case.headers[name].channels > 1]
-    return 3 if any(read_some(candidates, lambda case: color_share(read_image(case.images[name])))) else 1
+    if any(read_some(candidates, lambda case: color_share(read_image(case.images[name])))):
+        return mode(case.headers[name].channels for case in candidates)
+    return 1
