@@ -138,8 +138,9 @@ class _PerCase(ssl.RGHomogenize):
 def mgiml_step(setting: Setting) -> Contest:
     """ResNet-18 at 64 pixels, with 32 or 8 patients. Both sides train the RotEblock in the step."""
     count, device = 32 if setting.large else 8, setting.device
-    patients, labels = torch.rand(count, 6, 1, 64, 64, device=device), torch.arange(count, device=device) % 2
-    patients[::3, :3] = patients[1::3, 3:] = -1
+    cases = {"image": torch.rand(count, 6, 1, 64, 64), "label": torch.eye(2)[torch.arange(count) % 2]}
+    cases["image"][::3, :3] = cases["image"][1::3, 3:] = -1
+    patients, _, (batch,), _ = ssl.GradingStep(lambda tiles: tiles, tiles=1)(cases, device)
 
     def side(literal: bool) -> Callable:
         torch.manual_seed(0)
@@ -151,7 +152,7 @@ def mgiml_step(setting: Setting) -> Contest:
 
         def step() -> torch.Tensor:
             optimizer.zero_grad()
-            loss = method(infer(patients, method.paths, labels))
+            loss = method(infer(patients, method.paths, batch))
             rotation.step()
             loss.backward()
             optimizer.step()

@@ -9,6 +9,7 @@ from torch import nn
 from monai_ssl_plugin import (
     ClassMemory,
     GradingMethod,
+    GradingStep,
     MHComplete,
     ModalityInferer,
     RGHomogenize,
@@ -46,6 +47,12 @@ def patients(present):
     return images.masked_fill(
         ~torch.tensor(present, dtype=torch.bool).repeat_interleave(3, 1)[..., None, None, None], -1
     )
+
+
+def prepared(images, labels):
+    """The arguments of a method's paths."""
+    inputs, _, (batch,), _ = GradingStep(lambda tiles: tiles, 2)({"image": images, "label": F.one_hot(labels)})
+    return inputs, batch
 
 
 def test_rotations_are_orthogonal_with_determinant_1():
@@ -104,9 +111,10 @@ def test_the_forward_pass_is_the_same_with_and_without_rotation():
     )
     rotated, plain = (GradingMethod(network, torch.ones(3), direction=on) for on in (True, False))
     nn.init.normal_(rotated.rotation.block.linear.weight)
-    with_it, without = rotated.paths(batch, labels)[0], plain.paths(batch, labels)[0]
+    arguments = prepared(batch, labels)
+    with_it, without = rotated.paths(*arguments)[0], plain.paths(*arguments)[0]
     assert all(torch.equal(with_it[name][0], without[name][0]) for name in ("radiology", "pathology", "both"))
-    predicted = torch.stack([without["both"][0][0], without["radiology"][0][1], without["pathology"][0][1]])
+    predicted = torch.stack([without["both"][0][0], without["radiology"][0][0], without["pathology"][0][1]])
     torch.testing.assert_close(network(batch), predicted)
 
 
@@ -156,7 +164,7 @@ def test_memory_losses_equal_naive_loops():
 def test_any_batch_mix_trains(paths, present, backbone, frozen):
     network = grader(backbone, 2, 48, late_fusion=paths == "separate", memory_items=4, frozen_stages=frozen)
     method = GradingMethod(network, torch.ones(2), paths)
-    loss = method(method.paths(patients(present), torch.arange(2)))
+    loss = method(method.paths(*prepared(patients(present), torch.arange(2))))
     if method.rotation:
         method.rotation.step()
     loss.backward()

@@ -9,7 +9,29 @@ from torch.utils.data import Sampler
 from monai_ssl_plugin import distributed
 
 
-class TwoStreamSampler(Sampler[list[int]]):
+class EpochBatches(Sampler[list[int]]):
+    """Batches that depend on the step alone. Every pass is the next epoch, unless ``set_epoch`` says otherwise."""
+
+    def __init__(self, steps: int) -> None:
+        self.steps, self.epoch = steps, 0
+
+    def batch(self, step: int) -> list[int]:
+        raise NotImplementedError
+
+    def set_epoch(self, epoch: int) -> None:
+        """Epochs count from 0."""
+        self.epoch = epoch
+
+    def __len__(self) -> int:
+        return self.steps
+
+    def __iter__(self) -> Iterator[list[int]]:
+        first, self.epoch = self.epoch * self.steps, self.epoch + 1
+        for step in range(first, first + self.steps):
+            yield self.batch(step)
+
+
+class TwoStreamSampler(EpochBatches):
     """A ``batch_sampler`` whose batches hold the labeled cases first, then the unlabeled ones.
 
     Each stream runs through its cases in a new order each time, across epochs. Every pass over the sampler is the
@@ -43,25 +65,13 @@ class TwoStreamSampler(Sampler[list[int]]):
             raise ValueError("each batch needs at least one labeled case")
         if carry and not 0 < carry < unlabeled_per_batch:
             raise ValueError(f"carry must be below unlabeled_per_batch ({unlabeled_per_batch}), got {carry}")
-        self.streams = [_Stream(labeled, labeled_per_batch, 0, [seed, 0])]
+        self.streams = [Stream(labeled, labeled_per_batch, 0, [seed, 0])]
         if len(unlabeled) and unlabeled_per_batch:
-            self.streams.append(_Stream(unlabeled, unlabeled_per_batch, carry, [seed, 1]))
-        self.steps = steps or max(ceil(stream.per_round / stream.per_batch) for stream in self.streams)
-        self.carry_from, self.unlabeled_from, self.epoch = carry_from, unlabeled_from, 0
+            self.streams.append(Stream(unlabeled, unlabeled_per_batch, carry, [seed, 1]))
+        super().__init__(steps or max(ceil(stream.per_round / stream.per_batch) for stream in self.streams))
+        self.carry_from, self.unlabeled_from = carry_from, unlabeled_from
 
-    def set_epoch(self, epoch: int) -> None:
-        """Epochs count from 0."""
-        self.epoch = epoch
-
-    def __len__(self) -> int:
-        return self.steps
-
-    def __iter__(self) -> Iterator[list[int]]:
-        first, self.epoch = self.epoch * self.steps, self.epoch + 1
-        for step in range(first, first + self.steps):
-            yield self._batch(step)
-
-    def _batch(self, step: int) -> list[int]:
+    def batch(self, step: int) -> list[int]:
         labeled, whole = self.streams[0], sum(stream.per_batch for stream in self.streams)
         if step < self.unlabeled_from:
             return list(labeled.take(step * whole, whole))
@@ -72,7 +82,7 @@ class TwoStreamSampler(Sampler[list[int]]):
         return batch
 
 
-class _Stream:
+class Stream:
     """An endless sequence of shuffled rounds, which can be entered at any step."""
 
     def __init__(self, cases: Sequence[int], per_batch: int, carry: int, seed: list[int]) -> None:

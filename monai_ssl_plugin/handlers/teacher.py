@@ -85,7 +85,10 @@ def best_so_far(best: BestModel) -> nn.Module:
         nonlocal loaded
         if not loaded or loaded is not best.best["weights"]:
             loaded = best.best["weights"]
-            teacher.load_state_dict(loaded or best.network.state_dict())
+            weights = loaded or best.network.state_dict()
+            # load_state_dict would make the host wait for each tensor.
+            for name, own in teacher.state_dict().items():
+                own.copy_(weights[name], non_blocking=True)
 
     teacher.register_forward_pre_hook(refresh)
     return teacher

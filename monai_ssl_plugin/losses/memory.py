@@ -4,6 +4,11 @@ import torch
 import torch.nn.functional as F
 
 
+def one_hot(labels: torch.Tensor, classes: int) -> torch.Tensor:
+    """Torch's own checks the labels' range on some devices, which makes the host wait."""
+    return (labels[:, None] == torch.arange(classes, device=labels.device)).long()
+
+
 def cmb_loss(similarity: torch.Tensor, labels: torch.Tensor, epsilon: float = 1e-3) -> torch.Tensor:
     """Coarse-grained memory boosting: a case should match its own class's memory, and no other.
 
@@ -12,7 +17,7 @@ def cmb_loss(similarity: torch.Tensor, labels: torch.Tensor, epsilon: float = 1e
         labels: ``(batch,)`` class indices.
     """
     per_class = similarity.float().max(-1).values.mean(1)
-    return ((F.one_hot(labels, per_class.shape[1]) - per_class).square().sum(1) + epsilon**2).sqrt().mean()
+    return ((one_hot(labels, per_class.shape[1]) - per_class).square().sum(1) + epsilon**2).sqrt().mean()
 
 
 def fmc_loss(within: torch.Tensor, across: torch.Tensor) -> torch.Tensor:

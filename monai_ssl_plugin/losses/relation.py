@@ -58,7 +58,7 @@ class TemporalConsistencyLoss(nn.Module):
         """
         now, ids = relation_matrix(features), case_ids.to(features.device)
         first_call = (now.new_zeros(1, 1), ids.new_full((1,), torch.iinfo(ids.dtype).min))
-        last_relation, last_ids = (part.to(now.device) for part in self._last or first_call)
+        last_relation, last_ids = (part.to(now.device, non_blocking=True) for part in self._last or first_call)
         self._last = now.detach(), ids.clone()
 
         was_there, position = (ids[:, None] == last_ids).max(1)

@@ -6,44 +6,17 @@ from typing import Any
 import torch
 import torch.nn.functional as F
 from ignite.engine import Engine
-from monai.engines import PrepareBatch
 from torch import nn
 
 from monai_ssl_plugin.errors import InputError
-from monai_ssl_plugin.inferers.modalities import only_modality
-from monai_ssl_plugin.networks.graders import ABSENT, MGIMLGrader, modality_bags, present_tiles
+from monai_ssl_plugin.methods.grading_batch import GradingBatch
+from monai_ssl_plugin.networks.graders import ABSENT, Grader, MGIMLGrader
 from monai_ssl_plugin.networks.rotation import RGHomogenize, confidence_weights
 
-# Each path's logits and labels, by name, and the extra loss terms.
-Paths = dict[str, tuple[torch.Tensor, torch.Tensor]]
+# Each path's logits, labels and loss weights, by name, and the extra loss terms.
+Paths = dict[str, tuple[torch.Tensor, torch.Tensor, torch.Tensor]]
 Outputs = tuple[Paths, dict[str, torch.Tensor]]
 BRANCHES = ("radiology", "pathology")
-
-
-class GradingStep(PrepareBatch):
-    """Draws a few of each patient's slices and tiles, and augments them.
-
-    Args:
-        tiles: the most that a step uses of each modality.
-        modality_dropout: the chance that a complete case loses one of its modalities.
-    """
-
-    def __init__(self, augment: Callable, tiles: int, modality_dropout: float = 0.0) -> None:
-        self.augment, self.tiles, self.modality_dropout = augment, tiles, modality_dropout
-
-    def __call__(
-        self, batchdata: dict[str, Any], device: Any = None, non_blocking: bool = False, **kwargs: Any
-    ) -> tuple:  # type: ignore[override]
-        patients, labels = (batchdata[key].to(device, non_blocking=non_blocking) for key in ("image", "label"))
-        present, bags = present_tiles(patients), patients.unflatten(1, (2, 3)).transpose(2, 3)
-        order = (torch.rand(present.shape, device=device) + present).argsort(2, descending=True)[..., : self.tiles]
-        bags, present = bags.take_along_dim(order[..., None, None, None], 2).float(), present.gather(2, order)
-        if self.modality_dropout:
-            lot = torch.rand(len(bags), device=device) / self.modality_dropout
-            dropped = torch.stack([lot < 0.5, (lot >= 0.5) & (lot < 1)], 1) & present.any(2).all(1, keepdim=True)
-            present = present & ~dropped[..., None]
-        bags[present], bags[~present] = self.augment(bags[present]).clamp(0, 1), ABSENT
-        return bags.transpose(2, 3).flatten(1, 2), labels, (labels.argmax(1),), {}
 
 
 class PlainPaths(nn.Module):
@@ -53,14 +26,29 @@ class PlainPaths(nn.Module):
         super().__init__()
         self.network, self.separately = network, separately
 
-    def forward(self, patients: torch.Tensor, labels: torch.Tensor) -> Outputs:
+    def forward(self, patients: torch.Tensor, batch: GradingBatch) -> Outputs:
+        grade = self._grader(patients, batch)
         if not self.separately:
-            return {"grade": (self.network(patients), labels)}, {}
-        paths = {}
-        for side, has_it in enumerate(present_tiles(patients).any(2).T):
-            if has_it.any():
-                paths[BRANCHES[side]] = self.network(only_modality(patients[has_it], side)), labels[has_it]
+            return {"grade": (grade(batch.rows(), batch.shown), *batch.truth())}, {}
+        paths, alone = {}, torch.eye(2, dtype=torch.bool, device=patients.device)
+        for side, name in enumerate(BRANCHES):
+            labels, weights = batch.truth(side)
+            if len(labels):
+                paths[name] = grade(batch.rows(side), alone[side].expand(len(labels), 2)), labels, weights
         return paths, {}
+
+    def _grader(self, patients: torch.Tensor, batch: GradingBatch) -> Callable[[slice, torch.Tensor], torch.Tensor]:
+        """From some rows of the batch, and which modalities of theirs to use, to logits."""
+        network = self.network
+        if not isinstance(network, Grader):
+            return lambda rows, shown: network(
+                patients[rows].masked_fill(~shown.repeat_interleave(3, 1)[..., None, None, None], ABSENT)
+            )
+        features = []
+        for side, encoded in enumerate(network.encode(batch.bags(patients), dense=True)):
+            features.append(encoded.new_zeros(len(patients), *encoded.shape[1:]))
+            features[side][batch.rows(side)] = encoded
+        return lambda rows, shown: network.fuse([side[rows] for side in features], shown, dense=True)
 
 
 class MGIMLPaths(nn.Module):
@@ -74,30 +62,30 @@ class MGIMLPaths(nn.Module):
         super().__init__()
         self.network, self.rotate = network, rotate
 
-    def forward(self, patients: torch.Tensor, labels: torch.Tensor) -> Outputs:
-        network, present = self.network, present_tiles(patients).any(2)
-        complete = present.all(1)
+    def forward(self, patients: torch.Tensor, batch: GradingBatch) -> Outputs:
+        network, truths = self.network, [batch.truth(0), batch.truth(1), batch.truth(0, 1)]
+        # The complete cases are the last with radiology, and the first with pathology.
+        complete = slice(batch.counts[0], None), slice(batch.counts[1])
         # 1. Each modality's own encoder.
-        radiology, pathology = features = network.encode(
-            [bags[has_it] for bags, has_it in zip(modality_bags(patients), present.T, strict=True)]
-        )
+        radiology, pathology = features = network.encode(batch.bags(patients), dense=True)
         # 2. MH-Complete: each modality's memory learns, and stands in for that modality.
         recalled, terms = [torch.zeros_like(side) for side in features], {}
         if network.complete is not None:
-            recalled, terms["cmb"], terms["fmc"] = network.complete.learn(features, present, labels)
+            labels = [truths[0][0], truths[1][0]]
+            recalled, terms["cmb"], terms["fmc"] = network.complete.learn_sides(features, labels, complete)
         # 3. The shared encoder takes all three paths in one batch, so that they share its statistics as in prediction.
         inputs = [
             torch.cat([radiology, recalled[0]], 1),
             torch.cat([recalled[1], pathology], 1),
-            torch.cat([radiology[complete[present[:, 0]]], pathology[complete[present[:, 1]]]], 1),
+            torch.cat([radiology[complete[0]], pathology[complete[1]]], 1),
         ]
         shared = network.shared(torch.cat(inputs)).split([len(path) for path in inputs])
         # 4. RG-Homogenize will rotate the gradients of the two one-sided branches here.
         paths = {}
-        for d, (name, cases) in enumerate(zip((*BRANCHES, "both"), (*present.T, complete), strict=True)):
+        for d, name in enumerate((*BRANCHES, "both")):
             if len(shared[d]):
                 rotated = self.rotate(shared[d], d) if self.rotate and name in BRANCHES else shared[d]
-                paths[name] = network.classify(rotated), labels[cases]
+                paths[name] = network.classify(rotated), *truths[d]
         return paths, terms
 
 
@@ -142,8 +130,8 @@ class GradingMethod:
     def __call__(self, outputs: Outputs, _: Any = None) -> torch.Tensor:
         paths, terms = outputs
         losses = {
-            name: F.cross_entropy(logits.float(), labels, self.class_weights, reduction="none").mean()
-            for name, (logits, labels) in paths.items()
+            name: (F.cross_entropy(logits.float(), labels, self.class_weights, reduction="none") * weights).mean()
+            for name, (logits, labels, weights) in paths.items()
         }
         self._terms = {name: value.detach() for name, value in (losses | terms).items()}
         if all(name in paths for name in BRANCHES):

@@ -8,7 +8,7 @@ import torch.nn.functional as F
 from torch import nn
 
 from monai_ssl_plugin import distributed
-from monai_ssl_plugin.losses.memory import cmb_loss, fmc_loss
+from monai_ssl_plugin.losses.memory import cmb_loss, fmc_loss, one_hot
 
 WINDOW = 7
 
@@ -55,7 +55,7 @@ class ClassMemory(nn.Module):
             owners = labels.repeat_interleave(tokens.shape[1])
             best = (tokens.float() @ F.normalize(self.items, dim=-1)[labels].mT).argmax(-1).flatten()
             empty = ~self.items.any(-1)
-            arrival = F.one_hot(owners, classes).cumsum(0).gather(1, owners[:, None])[:, 0] - 1
+            arrival = one_hot(owners, classes).cumsum(0).gather(1, owners[:, None])[:, 0] - 1
             next_empty = (~empty).sum(1)[owners] + arrival
             slots = owners * size + torch.where(next_empty < size, next_empty, best)
             rows = F.pad(tokens.float().flatten(0, 1), (0, 1), value=1)
@@ -124,15 +124,22 @@ class MHComplete(nn.Module):
             present: ``(batch, 2)`` booleans.
             labels: ``(batch,)`` class indices.
         """
+        complete = [present[present[:, d], 1 - d] for d in range(2)]
+        return self.learn_sides(features, [labels[has_it] for has_it in present.T], complete)
+
+    def learn_sides(
+        self, features: Sequence[torch.Tensor], labels: Sequence[torch.Tensor], complete: Sequence[slice | torch.Tensor]
+    ) -> tuple[list[torch.Tensor], torch.Tensor, torch.Tensor]:
+        """``learn``, given each modality's labels and its rows of the complete cases. Slices make no device wait."""
         tokens = [side.flatten(2).mT for side in features]
-        counts = [memory.update(tokens[d], labels[present[:, d]]) for d, memory in enumerate(self.memories)]
+        counts = [memory.update(tokens[d], labels[d]) for d, memory in enumerate(self.memories)]
         self.figures = {"memory_used": (torch.stack(counts) > 0).float().mean()}
         recalled, own, across, cmb = list(features), {}, {}, features[0].new_zeros((), dtype=torch.float)
         for d, memory in enumerate(self.memories):
             if len(features[d]):
-                similarity, complete = memory.similarity(tokens[d]), present[present[:, d], 1 - d]
-                cmb = cmb + cmb_loss(similarity.unflatten(-1, (self.classes, -1)), labels[present[:, d]])
+                similarity = memory.similarity(tokens[d])
+                cmb = cmb + cmb_loss(similarity.unflatten(-1, (self.classes, -1)), labels[d])
                 recalled[d], attention = self.recall(features[d], d)
-                own[d], across[1 - d] = memory.attention(similarity.detach()[complete]), attention[complete]
+                own[d], across[1 - d] = memory.attention(similarity.detach()[complete[d]]), attention[complete[d]]
         fmc = sum((fmc_loss(own[d], across[d]) for d in own if d in across), torch.zeros_like(cmb))
         return recalled, cmb, fmc

@@ -37,9 +37,11 @@ class RotEBlock(nn.Module):
 
 def orthogonalize(matrices: torch.Tensor) -> torch.Tensor:
     """Gram-Schmidt by QR, with the signs fixed so that the determinant is +1."""
-    q, r = torch.linalg.qr(matrices)
-    q = q * torch.where(r.diagonal(dim1=-2, dim2=-1) < 0, -1, 1)[..., None, :]
-    q[..., -1] *= torch.linalg.det(q).sign()[..., None]
+    packed, reflectors = torch.geqrf(matrices)
+    signs = torch.where(packed.diagonal(dim1=-2, dim2=-1) < 0, -1, 1)
+    q = torch.linalg.householder_product(packed, reflectors) * signs[..., None, :]
+    # Each reflection flips the determinant, so it needs no LU, for which CUDA may make the host wait.
+    q[..., -1] *= (signs * torch.where(reflectors == 0, 1, -1)).prod(-1, keepdim=True)
     return q
 
 
