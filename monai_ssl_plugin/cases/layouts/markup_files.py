@@ -27,7 +27,7 @@ def find_markups(source: Source, cases: list[Case]) -> list[Path]:
     parents = {path.rpartition(os.sep)[0] for path in paths}
     outside = {parent for parent in parents if os.path.abspath(parent) not in names}
     series = [path for path in paths if path.rpartition(os.sep)[0] in outside and os.path.isdir(path)]
-    for folder in {*map(os.path.abspath, [*outside, *series, source.folder])} - names.keys():
+    for folder in {os.path.abspath(path) for path in (*outside, *series, str(source.folder))} - names.keys():
         names[folder] = next(os.walk(folder), ("", [], []))[2]
     return sorted(
         Path(folder, name) for folder in names for name in names[folder] if name.endswith(SUFFIX) and name[0] != "."

@@ -62,7 +62,8 @@ def _files_by_case(cases: list[Case], source: Source) -> tuple[dict[Case, list[P
     exported: dict[Case, list[Path]] = defaultdict(list)
     if not (files := find_markups(source, cases)):
         return saved, exported
-    owners, ignored, strangers = Owners(cases), [], []
+    strangers: list[Path] = []
+    owners, ignored = Owners(cases), []
     for file in files:
         if (is_ours := is_exported(file)) and not (owners.is_beside_a_scan(file) and source.exports_are_labels):
             ignored += [file] * owners.is_beside_a_scan(file)
