@@ -22,7 +22,7 @@ class _BasicBlock(nn.Module):
         self.body = nn.Sequential(_convolution(width, width, 3), nn.ReLU(inplace=True), _convolution(width, width, 3))
 
     def forward(self, features: torch.Tensor) -> torch.Tensor:
-        return F.relu(features + self.body(features), inplace=True)
+        return F.relu(self.body(features).add_(features), inplace=True)
 
 
 class PyramidDetector(nn.Module):
@@ -66,7 +66,7 @@ class PyramidDetector(nn.Module):
             images = stage(images)
             levels.append(lateral(images))
         for level in range(len(levels) - 2, -1, -1):
-            levels[level] = levels[level] + F.interpolate(levels[level + 1], scale_factor=2.0)
+            levels[level] = F.interpolate(levels[level + 1], scale_factor=2.0).add_(levels[level])
         outputs: list[torch.Tensor] = []
         for level, smoother in enumerate(self.smoothers):
             features = F.relu(smoother(levels[level]), inplace=True)
