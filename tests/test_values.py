@@ -29,6 +29,15 @@ from monai_ssl_plugin.methods.focalmix import DetectionTargets
 from monai_ssl_plugin.methods.stsc import ClassTargets
 
 
+class BlankScans(list):
+    @property
+    def cases(self):
+        return self
+
+    def array(self, index):
+        return np.zeros((1, 100, 8, 8), np.float16)
+
+
 def scouted(mode, **keys):
     """The patches after one round. Scan 0 has one lesion, at x = 10, and scans 1 and 2 are unlabeled."""
     scores_by_x = [{10: 0.9, 30: 0.7}, {10: 0.95, 20: 0.6, 30: 0.2}, {40: 0.85, 50: 0.55}]
@@ -42,7 +51,7 @@ def scouted(mode, **keys):
         grid=lambda case: SimpleNamespace(shape=(100, 8, 8)),
         boxes=lambda case, marks: np.c_[marks.centers - marks.sizes / 2, marks.centers + marks.sizes / 2],
     )
-    patches = LesionPatches(SimpleNamespace(cases=cases), plan, steps_per_epoch=1, batch_size=2, unlabeled_per_batch=1)
+    patches = LesionPatches(BlankScans(cases), plan, steps_per_epoch=1, batch_size=2, unlabeled_per_batch=1)
     engine = Engine(lambda *_: None)
     Scout(patches, SimpleNamespace(predict=lambda scans: {k: rows[k] for k in scans}), unlabeled=mode, **keys).attach(
         engine
