@@ -90,7 +90,7 @@ def test_an_even_series_lies_where_simpleitk_puts_it(tmp_path, direction):
     assert np.allclose(
         header.grid.to_world(np.array([4.5, 3.5, 2.5])), image.TransformIndexToPhysicalPoint((2, 3, 4)), atol=1e-3
     )
-    assert header.grid.as_stored and header.digest == digest(sorted(tmp_path.iterdir()))
+    assert header.digest == digest(sorted(tmp_path.iterdir()))
 
 
 @pytest.mark.parametrize("direction", ["plain", "sagittal", "oblique"])
@@ -101,7 +101,7 @@ def test_uneven_steps_keep_a_lesion_in_place(tmp_path, steps, direction):
     heights, axes = np.cumsum([0, *steps]), DIRECTIONS[direction]
     center = write_ball(tmp_path, heights, axes, axes[:, 2], heights[16])
     assert np.linalg.norm(bright_center(tmp_path) - center) < 0.5
-    assert not read_header(tmp_path).grid.as_stored
+    assert np.allclose(read_header(tmp_path).grid.stored_to_world(np.array([16.5, 7.5, 9.5])), center, atol=0.01)
 
 
 def test_rounded_positions_leave_the_slices_as_they_are(tmp_path):
@@ -148,11 +148,13 @@ def test_a_tilted_scan_is_exported_in_place(tmp_path, degrees, steps):
     cos, sin, heights = np.cos(np.radians(degrees)), np.sin(np.radians(degrees)), np.cumsum([0, *steps])
     axes = np.array([[1, 0, 0], [0, cos, sin], [0, -sin, cos]])
     center = write_ball(tmp_path / "scan", heights, axes, np.array([0, 0, 1.0]), heights[18])
-    write_volume(tmp_path / "out.nii.gz", read_image(tmp_path / "scan")[0], read_header(tmp_path / "scan").grid)
+    grid = read_header(tmp_path / "scan").grid
+    write_volume(tmp_path / "out.nii.gz", read_image(tmp_path / "scan")[0], grid)
     image = sitk.ReadImage(tmp_path / "out.nii.gz")
     voxels = sitk.GetArrayFromImage(image)
     found = image.TransformContinuousIndexToPhysicalPoint(np.argwhere(voxels > 0).mean(0)[::-1].tolist())
     assert np.linalg.norm(found - center) < 0.4 and set(np.unique(voxels)) == {-800, 100}
+    assert np.allclose(grid.stored_to_world(np.array([[18.5, 7.5, 9.5]])), center, atol=0.01)
 
 
 @pytest.mark.parametrize(

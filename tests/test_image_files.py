@@ -84,7 +84,7 @@ def test_a_sheared_nifti_is_read_onto_a_square_grid(tmp_path, at, shear):
     nib.Nifti1Image(voxels, FLIP @ affine() @ sheared).to_filename(path)
     grid, ours = read_header(path).grid, read_image(path)[0]
     axes = grid.affine[:3, :3] / grid.spacing
-    assert np.allclose(axes.T @ axes, np.eye(3)) and grid.as_stored == (abs(shear) < 0.01)
+    assert np.allclose(axes.T @ axes, np.eye(3)) and (grid.shape == voxels.shape[::-1]) == (abs(shear) < 0.01)
     assert ours.shape == grid.shape and ours.sum() == voxels.sum()
     assert np.allclose(
         grid.to_world(np.argwhere(ours).mean(0) + 0.5), (affine() @ sheared @ [12, 13, 7, 1])[:3], atol=0.3

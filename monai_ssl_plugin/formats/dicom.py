@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import compress
 from pathlib import Path
 
@@ -138,8 +138,9 @@ def _stack(path: Path, pixels: bool) -> _Stack:
         raise InputError(f"{series} has slices that are not parallel")
     if not np.allclose([part.frame.spacing for part in slices], first.spacing, rtol=1e-3):
         raise InputError(f"{series} has slices with different pixel spacings")
-    slices.sort(key=lambda part: part.frame.position @ normal)
     positions = np.array([part.frame.position for part in slices])
+    order = np.argsort(positions @ normal)
+    positions = positions[order]
     heights, span = (positions - positions[0]) @ normal, positions[-1] - positions[0]
     _check_steps(series, np.diff(heights))
     if np.abs(positions - positions[0] - np.outer(heights / heights[-1], span)).max() > first.spacing.min():
@@ -148,8 +149,8 @@ def _stack(path: Path, pixels: bool) -> _Stack:
     shape = (len(chosen), *file.shape)
     check_size(path, shape, file.channels)
     axes = np.c_[in_plane, span / (len(chosen) - 1)]
-    grid = Grid.of_centers(shape, axes, positions[0], chosen == list(range(len(slices))))
-    return _Stack(grid, [slices[index] for index in chosen])
+    grid = replace(Grid.of_centers(shape, axes, positions[0]), slice_depths=heights / heights[-1] * (len(chosen) - 1))
+    return _Stack(grid, [slices[index] for index in order[chosen]])
 
 
 def _series(path: Path, pixels: bool) -> list[_Slice]:

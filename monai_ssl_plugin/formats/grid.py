@@ -1,7 +1,7 @@
 """Where a volume's voxels lie in the patient."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import permutations, product
 
 import numpy as np
@@ -17,17 +17,19 @@ class Grid:
 
     shape: tuple[int, ...]
     affine: np.ndarray
-    as_stored: bool = True
-    """False if the reader had to move the voxels, so that the file's own indices don't count in this grid."""
+    sheared: Grid | None = None
+    """The file's own grid, if this one is its ``squared``."""
+    slice_depths: np.ndarray | None = None
+    """Where the file's own slices, which may be unevenly spread, lie along the first axis, as indices."""
 
     @classmethod
-    def of_centers(cls, shape: Sequence[int], axes: np.ndarray, origin: np.ndarray, as_stored: bool = True) -> Grid:
+    def of_centers(cls, shape: Sequence[int], axes: np.ndarray, origin: np.ndarray) -> Grid:
         """As files give it: the steps along x, y and z are the columns of ``axes``, from the first voxel's center."""
         affine = np.eye(4)
         affine[:3, :3], affine[:3, 3] = axes[:, ::-1], origin - axes.sum(1) / 2
         if not (np.isfinite(affine).all() and np.linalg.det(axes)):
             raise ValueError("its spacing, direction or origin is not valid")
-        return cls(tuple(shape), affine, as_stored)
+        return cls(tuple(shape), affine)
 
     @property
     def spacing(self) -> np.ndarray:
@@ -39,6 +41,15 @@ class Grid:
 
     def to_world(self, points: np.ndarray) -> np.ndarray:
         return points @ self.affine[:3, :3].T + self.affine[:3, 3]
+
+    def stored_to_world(self, points: np.ndarray) -> np.ndarray:
+        """As ``to_world``, for points that count the file's own voxels, which a reader may have moved."""
+        if self.sheared is not None:
+            return self.sheared.stored_to_world(points)
+        if self.slice_depths is not None:
+            numbers = np.arange(len(self.slice_depths))
+            points = points + np.interp(points[..., :1] - 0.5, numbers, self.slice_depths - numbers) * [1, 0, 0]
+        return self.to_world(points)
 
     def to_voxels(self, points: np.ndarray) -> np.ndarray:
         return (points - self.affine[:3, 3]) @ np.linalg.inv(self.affine[:3, :3]).T
@@ -63,7 +74,7 @@ class Grid:
         corners = np.rint(np.array(list(product(*((0, n - 1) for n in self.shape)))) @ shear.T).astype(int)
         shape = tuple((np.ptp(corners, axis=0) + 1).tolist())
         origin = self.to_world(np.full(3, 0.5)) + axes @ corners.min(0)[::-1]
-        return Grid.of_centers(shape, axes, origin, self.as_stored and shape == self.shape)
+        return replace(Grid.of_centers(shape, axes, origin), sheared=self)
 
     def upright_turn(self) -> tuple[tuple[int, ...], tuple[bool, ...]]:
         """The order and flips that bring the axes nearest to superior, posterior, left."""

@@ -32,7 +32,9 @@ def find_images(folder: Path) -> list[Path]:
     """The images in a folder and below it. A folder of DICOM slices is one image."""
     with os.scandir(folder) as listing:
         entries = [entry for entry in listing if not entry.name.startswith((".", "__MACOSX"))]
-    found, others, folders = [], [], []
+    found: list[Path] = []
+    others: list[Path] = []
+    folders = []
     for entry in sorted(entries, key=_name_order):
         name, path = entry.name.lower(), folder / entry.name
         if entry.is_dir():
