@@ -12,6 +12,7 @@ import torch
 import torch.nn.functional as F
 
 from monai_ssl_plugin.geometry.symmetry import Symmetry
+from monai_ssl_plugin.geometry.tensors import sent
 
 # The side of the tiles that a patch is resampled in. A processor wants a tile and its source in its cache, and an
 # accelerator wants few launches. Larger tiles would make fp32 positions coarser than a hundredth of a voxel.
@@ -72,7 +73,7 @@ class _Tile:
         # Positions are a plane, a column and a row, the last two from -1 to 1 as grid_sample wants them.
         self.order, self.scale = [0, 2, 1], np.array([1, 2 / columns, 2 / self.picture[0][1]])
         steps = (to_scan[self.order] * self.scale[:, None])[..., None] * np.arange(shape.max())
-        steps = torch.from_numpy(steps.astype(np.float32)).to(device, non_blocking=True)
+        steps = sent(steps.astype(np.float32), device)
         x, y, z = (steps[:, axis, :length] for axis, length in enumerate(shape))
         self.offsets = (x[:, :, None] + (y[:, :, None] + z[:, None]).flatten(1)[:, None]).flatten(1)
         # grid_sample gives each of a CPU's threads one item of its batch.
@@ -86,8 +87,7 @@ class _Tile:
             tile.zero_()
             return
         shift = ((first - low)[self.order] + [0, 0.5, 0.5]) * self.scale - [0, 1, 1]
-        shift = torch.from_numpy(shift.astype(np.float32)[:, None]).to(tile.device, non_blocking=True)
-        positions = self.offsets + shift
+        positions = self.offsets + sent(shift.astype(np.float32)[:, None], tile.device)
         plane = positions[0].floor()
         between = positions[0].sub_(plane).view(self.parts, -1, *tile.shape[2:])
         positions[2].add_(plane.mul_(self.extent[1] * self.scale[2]))

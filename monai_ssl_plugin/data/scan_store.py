@@ -7,6 +7,7 @@ import numpy as np
 import torch
 
 from monai_ssl_plugin.data.cutting import cut_into, needed_block
+from monai_ssl_plugin.geometry.tensors import empty, sent
 
 
 class Cut(NamedTuple):
@@ -49,7 +50,7 @@ class ScanStore:
             voxels = self.array(scan)
             if (budget := budget - voxels.nbytes) < 0:
                 break
-            self.kept[scan] = torch.from_numpy(np.array(voxels)).to(device, non_blocking=True)
+            self.kept[scan] = sent(np.array(voxels), device)
 
     def order(self, scan: int, origin: np.ndarray, to_scan: np.ndarray) -> Cut:
         return Cut(scan, origin, to_scan, scan in self.kept)
@@ -64,14 +65,7 @@ class ScanStore:
     def cut(self, cuts: Sequence[Cut], device: torch.device) -> torch.Tensor:
         """``(batch, channels, *shape)`` in float32."""
         sources = [self.kept[cut.scan] if cut.block is None else cut.block for cut in cuts]
-        layout = len(cuts), len(sources[0]), *self.shape
-        # NumPy asks for huge pages, which makes new memory several times cheaper to write.
-        batch = (
-            torch.from_numpy(np.empty(layout, np.float32))
-            if device.type == "cpu"
-            else torch.empty(layout, device=device)
-        )
+        batch = empty((len(cuts), len(sources[0]), *self.shape), device)
         for patch, source, cut in zip(batch, sources, cuts, strict=True):
-            voxels = source.to(device, non_blocking=device.type != "cpu")
-            cut_into(patch, voxels, cut.origin, cut.to_scan, cut.corner, self.nearest)
+            cut_into(patch, sent(source, device), cut.origin, cut.to_scan, cut.corner, self.nearest)
         return batch

@@ -5,6 +5,7 @@ sizes and the log of the size ratio. Anchors are ordered by level, size, then po
 """
 
 from collections.abc import Sequence
+from functools import partial
 from math import prod
 from typing import Any, NamedTuple
 
@@ -13,6 +14,7 @@ import torch
 
 from monai_ssl_plugin.geometry.boxes import centers_and_sizes
 from monai_ssl_plugin.geometry.symmetry import Symmetry
+from monai_ssl_plugin.geometry.tensors import sent
 
 IGNORED = -1
 PADDING = -2
@@ -118,14 +120,12 @@ class AnchorGrid:
         wanted = np.c_[(centers[lesion] - own[:, :3]) / own[:, 3:], np.log(sizes[lesion].clip(1e-3) / own[:, 3:])]
         rows = np.c_[np.eye(classes)[label[lesion]], 1 / np.bincount(lesion)[lesion], wanted]
 
-        def sent(values: np.ndarray) -> torch.Tensor:
-            return torch.from_numpy(values).to(device, non_blocking=True)
-
+        send = partial(sent, device=torch.device(device))
         # NumPy's zeros cost nothing until they are written.
         layout = len(boxes), classes + 7, anchors.shape[1]
-        maps = sent(np.zeros(layout, np.float32)) if str(device) == "cpu" else torch.zeros(layout, device=device)
-        maps[sent(patch[box[ignored]]), :classes, sent(anchor[ignored])] = maps.new_full((), IGNORED)
-        maps[sent(patch[lesion]), :, sent(anchor[pairs])] = sent(rows.astype(np.float32))
+        maps = send(np.zeros(layout, np.float32)) if str(device) == "cpu" else torch.zeros(layout, device=device)
+        maps[send(patch[box[ignored]]), :classes, send(anchor[ignored])] = maps.new_full((), IGNORED)
+        maps[send(patch[lesion]), :, send(anchor[pairs])] = send(rows.astype(np.float32))
         return AnchorTargets(maps[:, :classes], maps[:, classes : classes + 1], maps[:, classes + 1 :])
 
     def _intersections(self, boxes: np.ndarray, shape: Sequence[int]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

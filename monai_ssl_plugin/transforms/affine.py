@@ -6,6 +6,8 @@ import torch
 import torch.nn.functional as F
 from monai.transforms import RandomizableTrait, Transform
 
+from monai_ssl_plugin.geometry.tensors import sent
+
 
 class RandBatchAffine(Transform, RandomizableTrait):
     """Rotation, zoom, shift and flips in one resampling, drawn for each image from torch's random state.
@@ -33,6 +35,5 @@ class RandBatchAffine(Transform, RandomizableTrait):
         if self.flips:
             linear = linear * torch.where(uniform(1, dims) < 0, -1, 1)
         matrices = torch.cat([linear, uniform(dims, 1) * 2 * self.shift], dim=2)
-        matrices = matrices.to(images.device, images.dtype, non_blocking=True)
-        grid = F.affine_grid(matrices, list(images.shape), align_corners=False)
+        grid = F.affine_grid(sent(matrices, images.device, images.dtype), list(images.shape), align_corners=False)
         return F.grid_sample(images, grid, padding_mode="reflection", align_corners=False)

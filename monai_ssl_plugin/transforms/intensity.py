@@ -1,10 +1,16 @@
 """Intensity augmentation of a whole batch, on its device."""
 
+from functools import cache
+
+import numpy as np
 import torch
 from monai.transforms import RandomizableTrait, Transform
 
+from monai_ssl_plugin.geometry.tensors import empty, sent
+
 # Blur and noise take so many at a time, which then stay in a processor's cache.
 VOXELS_AT_ONCE = 2**22
+MANY_VOXELS = 2**21
 
 
 class RandBatchIntensity(Transform, RandomizableTrait):
@@ -33,17 +39,18 @@ class RandBatchIntensity(Transform, RandomizableTrait):
 
     def __call__(self, images: torch.Tensor) -> torch.Tensor:
         """Augment ``(batch, channels, *spatial)`` images."""
+        images = images if images.is_floating_point() else images.float()
         gain = _uniform(images, self.contrast)
         shift = _uniform(images, self.brightness) - gain / 2
         color = 1 + _uniform(images, self.color, images.shape[1]) if self.color else 1
-        factor, shift = _sent((1 + gain) * color, images), _sent(shift * color, images)
-        images = (images * factor).add_(shift).contiguous()
+        factor, shift = (sent(v * color, images.device, images.dtype) for v in (1 + gain, shift))
+        images = torch.mul(images, factor, out=empty(images.shape, images.device, images.dtype)).add_(shift)
         if self.prob < 1:
             parts = [image[None] for image in images if torch.rand(()) < self.prob]
         else:
             parts = list(images.split(max(1, VOXELS_AT_ONCE // images.shape[1:].numel())))
         # One buffer serves all steps: for large patches, new memory costs more than the arithmetic.
-        scratch = torch.empty_like(parts[0] if parts else images[:0])
+        scratch = empty(parts[0].shape if parts else [0], images.device, images.dtype)
         for part in parts:
             self._degrade(part, scratch[: len(part)])
         return images
@@ -55,10 +62,11 @@ class RandBatchIntensity(Transform, RandomizableTrait):
                 length = images.shape[axis] - 1
                 before, after = images.narrow(axis, 0, length), images.narrow(axis, 1, length)
                 flow = torch.sub(after, before, out=scratch.narrow(axis, 0, length))
-                before.add_(flow.mul_(_sent(weights, images)))
+                before.add_(flow.mul_(sent(weights, images.device, images.dtype)))
                 after.sub_(flow)
         if self.noise:
-            images.addcmul_(scratch.normal_(), _sent(_uniform(images, self.noise, low=0), images))
+            noise = _fill_normal(scratch)
+            images.addcmul_(noise, sent(_uniform(images, self.noise, low=0), images.device, images.dtype))
 
 
 def _uniform(images: torch.Tensor, high: float, channels: int = 1, low: float | None = None) -> torch.Tensor:
@@ -67,5 +75,18 @@ def _uniform(images: torch.Tensor, high: float, channels: int = 1, low: float | 
     return values.uniform_(-high if low is None else low, high)
 
 
-def _sent(values: torch.Tensor, images: torch.Tensor) -> torch.Tensor:
-    return values.to(images.device, images.dtype, non_blocking=True)
+def _fill_normal(values: torch.Tensor) -> torch.Tensor:
+    """A CPU's ``normal_`` is one thread drawing 32 bits a voxel. Picking among quantiles is three times as fast."""
+    if not values.is_cpu or values.numel() < MANY_VOXELS:
+        return values.normal_()
+    bits, quantiles = np.random.PCG64(int(torch.randint(2**62, ()))), _quantiles(values.dtype)
+    for part in values.view(-1).split(2**18):
+        picks = torch.from_numpy(bits.random_raw(len(part) // 4 + 1).view(np.uint16)[: len(part)])
+        torch.index_select(quantiles, 0, picks.int(), out=part)
+    return values
+
+
+@cache
+def _quantiles(dtype: torch.dtype) -> torch.Tensor:
+    """65,536 equally likely values of a standard normal distribution."""
+    return torch.special.ndtri((torch.arange(2**16, dtype=torch.float64) + 0.5) / 2**16).to(dtype)

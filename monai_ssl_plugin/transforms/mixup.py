@@ -13,6 +13,7 @@ from monai.utils import ensure_tuple
 from torch.nn.utils.rnn import pad_sequence
 
 from monai_ssl_plugin.geometry.anchors import IGNORED
+from monai_ssl_plugin.geometry.tensors import sent
 
 
 class _MixUp(RandomizableTransform):
@@ -57,7 +58,7 @@ class AnchorMixUp(_MixUp):
         if len(batch) != len(self.lam):
             raise ValueError(f"expected a batch of {len(self.lam)}, got {len(batch)}")
         batch = _floating(batch)
-        lam = _sent(self.lam, batch.device, batch.dtype).view(-1, *[1] * (batch.ndim - 1))
+        lam = sent(self.lam, batch.device, batch.dtype).view(-1, *[1] * (batch.ndim - 1))
         return torch.lerp(batch, _rows(batch, self.partners), 1 - lam)
 
     def blend_targets(self, targets: torch.Tensor) -> torch.Tensor:
@@ -113,10 +114,10 @@ class ObjectMixUp(_MixUp):
         # The images lie end to end along their first axis, so that one lookup reaches any of them.
         shift = torch.arange(labels.numel(), device=device) // labels.shape[1] * shape[0]
         shift = F.pad(shift[:, None].float(), (0, len(shape) - 1))
-        low, high = (corner + shift for corner in _sent(boxes, device).flatten(0, 1).round().chunk(2, dim=1))
-        seen_low, seen_high = low.maximum(shift), high.minimum(shift + _sent(shape, device))
+        low, high = (corner + shift for corner in sent(boxes, device).flatten(0, 1).round().chunk(2, dim=1))
+        seen_low, seen_high = low.maximum(shift), high.minimum(shift + sent(shape, device))
         seen = (seen_high - seen_low).clamp(min=0)
-        donors, shares = self._pair(((seen > 0) & (seen == high - low)).all(1), _sent(labels, device).flatten())
+        donors, shares = self._pair(((seen > 0) & (seen == high - low)).all(1), sent(labels, device).flatten())
         # Where many boxes overlap, their donors together get no more than the whole voxel.
         overlap = (seen_low[:, None].maximum(seen_low) < seen_high[:, None].minimum(seen_high)).all(2)
         shares = shares / (overlap * shares).sum(1).clamp(min=1)
@@ -143,7 +144,7 @@ class ObjectMixUp(_MixUp):
     def _pair(self, whole: torch.Tensor, labels: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
         """Each object's donor, drawn from the other whole ones of its class, and its share: 0 if there is none."""
         draws = np.stack([self.R.random_sample(len(labels)), 1 - self._own_shares(len(labels))])
-        luck, shares = _sent(draws, labels.device, torch.float32)
+        luck, shares = sent(draws, labels.device, torch.float32)
         others = (whole & (labels[:, None] == labels)).fill_diagonal_(False).cumsum(1)
         counts = others[:, -1]
         chosen = (luck * counts).long().minimum(counts - 1)
@@ -224,12 +225,7 @@ def _floating(batch: torch.Tensor) -> torch.Tensor:
 
 
 def _rows(batch: torch.Tensor, rows: np.ndarray) -> torch.Tensor:
-    return batch.as_subclass(torch.Tensor).index_select(0, _sent(rows, batch.device))
-
-
-def _sent(values: Any, device: torch.device, dtype: torch.dtype | None = None) -> torch.Tensor:
-    """To a device, without waiting for its earlier work. A copy to the host must wait, or it would be read too soon."""
-    return torch.as_tensor(values, dtype=dtype).to(device, non_blocking=device.type != "cpu")
+    return batch.as_subclass(torch.Tensor).index_select(0, sent(rows, batch.device))
 
 
 def _list_voxels(sizes: torch.Tensor, length: int) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor]:
@@ -249,5 +245,5 @@ def _list_voxels(sizes: torch.Tensor, length: int) -> tuple[torch.Tensor, torch.
 
 def _sample(image: torch.Tensor, points: torch.Tensor) -> torch.Tensor:
     """``(channels, N)``: the image at ``(dims, N)`` points, by linear interpolation."""
-    grid = (points * (2 / _sent(image.shape[1:], image.device))[:, None] - 1).flip(0).T
+    grid = (points * (2 / sent(image.shape[1:], image.device))[:, None] - 1).flip(0).T
     return F.grid_sample(image[None].float(), grid[(None,) * len(points)], align_corners=False)[0].flatten(1)
