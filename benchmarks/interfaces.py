@@ -11,7 +11,7 @@ import torch
 
 import monai_ssl_plugin as ssl
 from benchmarks.timing import Setting
-from monai_ssl_plugin.shipped import BUNDLES, bundle_folder
+from monai_ssl_plugin.jobs.registry import JOBS, find_job
 
 Calls = Iterator[tuple[str, Callable[[], Any]]]
 
@@ -28,10 +28,10 @@ def commands(setting: Setting) -> Calls:
     cli, data = partial(call, "monai_ssl_plugin"), "detection0/eval/generated_data"
     yield "monai-ssl --help", partial(cli, "--help")
     yield "monai-ssl bundle", partial(cli, "bundle", "stsc")
-    for job in BUNDLES:
+    for job in (entry.name for entry in JOBS):
         yield (
             f"train, {job}",
-            partial(run, bundle_folder(job) / "configs/train.yaml", job, "--size=tiny", numbers=count()),
+            partial(run, find_job(job).folder / "configs/train.yaml", job, "--size=tiny", numbers=count()),
         )
         yield f"inference, {job}", partial(run, f"{job}0/configs/inference.json", f"new_{job}", numbers=count())
     yield "monai-ssl check", partial(cli, "check", data)

@@ -14,13 +14,13 @@ from PIL import Image
 from monai_ssl_plugin.files import write_csv
 from monai_ssl_plugin.formats.grid import Grid
 from monai_ssl_plugin.formats.volumes import write_volume
-from monai_ssl_plugin.shipped import bundle_folder
+from monai_ssl_plugin.jobs.registry import find_job
 
 Commands = Iterator[tuple[str, list[Any]]]
 TRAIN = [
     "monai.bundle",
     "run",
-    f"--config_file={bundle_folder('focalmix')}/configs/train.yaml",
+    f"--config_file={find_job('focalmix').folder}/configs/train.yaml",
     "--size=small",
     "--epochs=2",
 ]

@@ -3,10 +3,14 @@
 import sys as _sys
 from pathlib import Path as _Path
 
-# A config can use a class's short name only once its module is imported, so everything is imported here. The
-# command line is the exception: it imports what each command needs, and answers --help without loading torch.
-if _Path(_sys.argv[0]).stem != "monai-ssl" and _sys.orig_argv[1:3] != ["-m", "monai_ssl_plugin"]:
+from monai_ssl_plugin.version import __version__ as __version__
+
+_program = _sys.orig_argv[1:3]
+# A config can use a class's short name only once its module is imported, so these imports can't be lazy. Our command
+# line is the exception: it imports what each command needs, and answers --help without loading torch.
+if _program != ["-m", "monai_ssl_plugin"] and [_Path(word).stem for word in _program[:1]] != ["monai-ssl"]:
     from monai_ssl_plugin import bundle as bundle
+    from monai_ssl_plugin.api import *
     from monai_ssl_plugin.data import *
     from monai_ssl_plugin.geometry import *
     from monai_ssl_plugin.handlers import *

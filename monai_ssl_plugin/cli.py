@@ -9,7 +9,8 @@ from pathlib import Path
 
 from monai_ssl_plugin.errors import InputError
 
-NAME_HELP = "focalmix, stsc or mgiml, or a bundle's full name"
+NAME_HELP = "a bundle's name, its first word (such as focalmix), or its job"
+JOBS_HELP = "runs at a time, which share the cores (default: %(default)s)"
 TRAINING_KEYS = "Any other --KEY VALUE is a key of the bundle's train.yaml, such as --size or --frame."
 
 
@@ -49,7 +50,15 @@ def build_parser() -> argparse.ArgumentParser:
     add("--ablation", action="append", default=[], metavar="KEY=VALUE,...", help="one more row; may be repeated")
     add("--labeled-fractions", nargs="+", type=float, default=[], metavar="F", help="plot against the labeled count")
     add("--unlabeled-fractions", nargs="+", type=float, default=[], metavar="F", help="plot against the pool's size")
-    add("--jobs", type=int, default=1, help="runs at a time, which share the cores (default: %(default)s)")
+    add("--jobs", type=int, default=1, help=JOBS_HELP)
+
+    add = command(
+        "cross-validate", "train every fold, score them, and leave their ensemble", TRAINING_KEYS
+    ).add_argument
+    add("name", metavar="NAME", help=NAME_HELP)
+    add("data", metavar="DATA", type=Path)
+    add("out", metavar="OUT", type=Path, help="the same command on the same folder resumes")
+    add("--jobs", type=int, default=1, help=JOBS_HELP)
 
     add = command("pack", "write a run as a model-zoo archive that holds nothing about any patient").add_argument
     add("run", metavar="RUN", type=Path)
@@ -62,13 +71,13 @@ def main(argv: Sequence[str] | None = None) -> int:
     arguments, rest = parser.parse_known_args(argv)
     words = [part for word in rest for part in (word.split("=", 1) if word.startswith("--") else [word])]
     is_pairs = len(words) % 2 == 0 and all(word.startswith("--") for word in words[::2])
-    if words and not (is_pairs and arguments.command in ("check", "compare")):
+    if words and not (is_pairs and arguments.command in ("check", "compare", "cross-validate")):
         parser.error(f"unrecognized arguments: {' '.join(rest)}")
     arguments.overrides = {key[2:]: value for key, value in zip(words[::2], words[1::2], strict=True)}
     logging.basicConfig(format="%(message)s")
     logging.getLogger("monai_ssl_plugin").setLevel(logging.INFO)
     try:
-        return import_module(f"monai_ssl_plugin.commands.{arguments.command}").main(arguments) or 0
+        return import_module(f"monai_ssl_plugin.commands.{arguments.command.replace('-', '_')}").main(arguments) or 0
     except (InputError, OSError) as error:
         print(f"Error: {error}", file=sys.stderr)
         return 1

@@ -3,24 +3,23 @@
 import os
 from collections.abc import Callable, Iterable
 from datetime import timedelta
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 import torch.distributed as dist
 from torch.nn.parallel import DistributedDataParallel
+from torch.utils._pytree import tree_map_only
 
 from monai_ssl_plugin.errors import InputError
-
-Result = TypeVar("Result")
 
 
 def start(device: torch.device) -> None:
     """Join the process group, if ``torchrun`` started this process."""
     if int(os.environ.get("WORLD_SIZE", 1)) > 1 and not dist.is_initialized():
-        if device.type == "cuda":
-            torch.cuda.set_device(device)
+        if device.type != "cpu":
+            torch.accelerator.set_device_index(device)
         # Ranks wait here while one of them plans or writes, which takes long on a large cohort.
-        dist.init_process_group("nccl" if device.type == "cuda" else "gloo", timeout=timedelta(hours=6))
+        dist.init_process_group(dist.get_default_backend_for_device(device), timeout=timedelta(hours=6))
 
 
 def stop() -> None:
@@ -38,10 +37,10 @@ def rank() -> int:
 
 
 def gather[Result](value: Result) -> list[Result]:
-    """Every rank's value, on every rank."""
+    """Every rank's value, on every rank. Tensors travel through the CPU, since a rank can't use another's device."""
     values = [value] * world_size()
     if world_size() > 1:
-        dist.all_gather_object(values, value)
+        dist.all_gather_object(values, tree_map_only(torch.Tensor, torch.Tensor.cpu, value))
     return values
 
 

@@ -1,5 +1,6 @@
 """Errors that a user can act on. Commands print them without a traceback."""
 
+import re
 from collections.abc import Sequence
 from difflib import get_close_matches
 from importlib import import_module
@@ -31,6 +32,29 @@ class ProblemsError(InputError):
             return self.problems[0]
         shown = f", the first {MAX_LISTED} shown (`monai-ssl check` lists all)" if count > MAX_LISTED else ""
         return "\n  ".join([f"{count} problems{shown}:", *self.problems[:MAX_LISTED]])
+
+
+def as_cause(error: Exception) -> str:
+    """Why one case failed, in a line."""
+    if isinstance(error, InputError):
+        return str(error)
+    if is_out_of_memory(error):
+        return "it needs more memory than is free"
+    return f"{type(error).__name__}: {' '.join(str(error).split())[:200]}"
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    """torch and ITK raise a RuntimeError, whose words depend on the device."""
+    words = "out of memory|allocate memory|not enough memory|bad_alloc"
+    return isinstance(error, MemoryError) or (isinstance(error, RuntimeError) and bool(re.search(words, str(error))))
+
+
+def causes(error: BaseException) -> list[BaseException]:
+    """The error, and those behind it. MONAI wraps one in another for each component around it."""
+    chain = [error]
+    while (cause := chain[-1].__cause__ or chain[-1].__context__) and cause not in chain:
+        chain.append(cause)
+    return chain
 
 
 def nearest_name(name: str, known: Sequence[str]) -> str:

@@ -4,14 +4,11 @@ import logging
 import os
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any, TypeVar
+from typing import Any
 
 from tqdm import tqdm
 
-from monai_ssl_plugin.errors import InputError
-
-Item = TypeVar("Item")
-Result = TypeVar("Result")
+from monai_ssl_plugin.errors import InputError, as_cause
 
 log = logging.getLogger("monai_ssl_plugin")
 
@@ -25,14 +22,14 @@ def progress(items: Iterable[Any] | None, title: str, total: int | None = None, 
 def attempt_all[Item, Result](
     work: Callable[[Item], Result], items: Sequence[Item], title: str, threads: int = 4
 ) -> list[Result | InputError]:
-    """Run ``work`` on every item, in order. An item with bad input gives its error in place of a result."""
+    """Run ``work`` on every item, in order. An item that fails gives its error in place of a result."""
 
     def attempt(item: Item) -> Result | InputError:
         try:
             return work(item)
-        except InputError as error:
+        except Exception as error:
             # Without its traceback, the error holds on to no image.
-            return InputError(str(error))
+            return InputError(as_cause(error))
 
     pool = ThreadPoolExecutor(min(threads, os.cpu_count() or 1))
     try:

@@ -1,45 +1,30 @@
 """Where the bundles that come with the package are, and what a trained one calls its files."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 lazy from importlib.metadata import version
 
-from monai_ssl_plugin.errors import InputError, nearest_name
 from monai_ssl_plugin.version import __version__
 
-if TYPE_CHECKING:
-    from monai_ssl_plugin.cases.case import Job
+MODEL, MODEL_CARD, LICENSE = "models/model.pt", "docs/README.md", "LICENSE"
+TRAIN, EVALUATE, INFERENCE = "configs/train.yaml", "configs/evaluate.yaml", "configs/inference.json"
+METADATA, LOGGING = "configs/metadata.json", "configs/logging.conf"
+BUNDLE_FILES = (LICENSE, MODEL_CARD, MODEL, LOGGING, METADATA, INFERENCE, EVALUATE, TRAIN)
 
-MODEL, INFERENCE = "models/model.pt", "configs/inference.json"
-BUNDLES: dict[Job, str] = {
-    "detection": "focalmix_lesion_detection",
-    "classification": "stsc_classification",
-    "grading": "mgiml_cancer_grading",
-}
-
-
-def bundle_job(name: str) -> Job:
-    """The job of a bundle, given by its full name, its method (``focalmix``) or the job itself."""
-    for job, bundle in BUNDLES.items():
-        if name.casefold() in (job, bundle, bundle.partition("_")[0]):
-            return job
-    names = list(BUNDLES.values())
-    raise InputError(f"no bundle is called '{name}'. There are {', '.join(names)}.{nearest_name(name, names)}")
-
-
-def bundle_folder(name: str) -> Path:
-    package = Path(__file__).resolve().parent
-    # A wheel has the bundles inside the package, and a checkout has them beside it.
-    home = package if (package / "bundles").is_dir() else package.parent
-    return home / "bundles" / BUNDLES[bundle_job(name)]
+_PACKAGE = Path(__file__).resolve().parent
+# A wheel has the bundles inside the package, and a checkout has them beside it.
+BUNDLES_FOLDER = (_PACKAGE if (_PACKAGE / "bundles").is_dir() else _PACKAGE.parent) / "bundles"
 
 
 def with_versions(metadata: dict[str, Any]) -> dict[str, Any]:
-    """A bundle's metadata, with this release and the installed libraries."""
-    required = {name: version(name) for name in metadata["required_packages_version"] if name != __package__}
-    return metadata | {
-        "version": __version__,
-        "changelog": {__version__: "See the changelog of monai_ssl_plugin"},
-        "required_packages_version": {__package__: __version__, **required},
-        **{f"{name}_version": version(name.removeprefix("py")) for name in ("monai", "pytorch", "numpy")},
-    }
+    """A bundle's metadata, with this release and the installed libraries. A user's own bundle keeps its version."""
+    required = metadata.get("required_packages_version", {})
+    is_ours = metadata.get("version") == required.get(__package__)
+    release = {"version": __version__, "changelog": {__version__: "See the changelog of monai_ssl_plugin"}}
+    libraries = {name: version(name) for name in ("pytorch-ignite", "timm") if name in required}
+    return (
+        metadata
+        | (release if is_ours else {})
+        | {f"{name}_version": version(name.removeprefix("py")) for name in ("monai", "pytorch", "numpy")}
+        | {"required_packages_version": required | libraries | {__package__: __version__}}
+    )

@@ -15,7 +15,7 @@ from scipy.spatial.transform import Rotation
 from monai_ssl_plugin.cases.cohort import read_checked
 from monai_ssl_plugin.cases.layouts.source import Source
 from monai_ssl_plugin.errors import InputError
-from monai_ssl_plugin.shipped import bundle_folder
+from monai_ssl_plugin.jobs.registry import find_job
 
 ROOT = Path(__file__).resolve().parents[1]
 SHARED = ROOT.parent / "shared"
@@ -31,7 +31,7 @@ needs_shared = pytest.mark.skipif(not SHARED.exists(), reason="the shared data i
 
 
 def train_config(bundle):
-    return bundle_folder(bundle) / "configs/train.yaml"
+    return find_job(bundle).folder / "configs/train.yaml"
 
 
 def run_config(config, **keys):

@@ -217,7 +217,8 @@ def test_class_folders_in_splits_get_val_from_train(tmp_path):
     for k in range(24):
         picture(tmp_path / f"{'test' if k < 4 else 'train'}/{'ab'[k % 2]}/{k}.png", k)
     cohort = split_cohort(list(load(tmp_path, "classification").values()))
-    assert Counter(case.split for case in cohort) == {"train": 16, "val": 4, "test": 4}
+    assert {case.split for case in cohort if "train" in case.path.parts} == {"train", "val"}
+    assert len(cohort.labeled("test")) == 4 and {case.labels for case in cohort.labeled("val")} == {("a",), ("b",)}
 
 
 def test_isic_tables_with_lesion_groups(tmp_path):

@@ -1,11 +1,9 @@
 import errno
 import os
-import shutil
 import signal
 import subprocess
 import sys
 import time
-from zipfile import ZipFile
 
 import numpy as np
 import pytest
@@ -14,7 +12,6 @@ from filelock import FileLock
 from helpers import (
     BRIEF,
     BUNDLES,
-    ROOT,
     ball_cohort,
     ball_scan,
     command,
@@ -23,7 +20,6 @@ from helpers import (
     load,
     predict,
     read_json,
-    read_rows,
     run_config,
     train,
     train_config,
@@ -31,8 +27,8 @@ from helpers import (
 )
 
 from monai_ssl_plugin import CaseDataset
-from monai_ssl_plugin.bundle.run_folder import FORMAT_VERSION
 from monai_ssl_plugin.errors import InputError
+from monai_ssl_plugin.jobs.classification.options import ClassificationOptions
 from monai_ssl_plugin.jobs.detection.plan import plan_detection
 from monai_ssl_plugin.metrics.bootstrap import without_draws
 
@@ -88,11 +84,12 @@ def test_more_epochs_extend_a_run_and_another_experiment_is_refused(tmp_path):
         train("focalmix", run, dataset_dir=data, **BRIEF)
 
 
-def test_a_run_resumes_with_the_defaults_that_it_began_with(tmp_path):
+def test_a_run_resumes_with_the_defaults_that_it_began_with(tmp_path, monkeypatch):
     train("stsc", tmp_path, **BRIEF)
-    upgraded = {"sizes#tiny#backbone": "test_vit", "methods#auto#warmup": 0, "epochs": 3, "steps_per_epoch": 3}
-    assert len(history(train("stsc", tmp_path, **upgraded))) == 3
-    settings = read_json(tmp_path / "state/run.json")["settings"]
+    monkeypatch.setitem(ClassificationOptions.SIZES["tiny"], "backbone", "test_vit")
+    monkeypatch.setitem(ClassificationOptions.METHODS["auto"], "warmup", 0)
+    assert len(history(train("stsc", tmp_path, **BRIEF | {"epochs": 3}))) == 3
+    settings = read_json(tmp_path / "state/run.json")["options"]
     assert (settings["backbone"], settings["warmup"]) == ("test_resnet", 0.4)
     with pytest.raises(InputError, match="steps_per_epoch was 3, and is now 15"):
         train("stsc", tmp_path)
@@ -137,21 +134,6 @@ def test_a_run_s_own_config_trains_the_same_model(tmp_path):
     run_config(first / "configs/train.yaml", output_dir=tmp_path / "second", amp=False)
     assert_same_weights(first, tmp_path / "second")
     assert list(first.glob("eval/tensorboard/events.*"))
-
-
-@pytest.mark.parametrize("bundle", BUNDLES)
-@pytest.mark.parametrize("version", range(1, FORMAT_VERSION + 1))
-def test_a_stored_run_opens(tmp_path, version, bundle):
-    ZipFile(ROOT / f"tests/stored/format{version}.zip").extractall(tmp_path)
-    run = tmp_path / bundle
-    stored, now = read_rows(run / "expected.csv"), predict(run, run / "data", tmp_path / "out")
-    column = next(name for name in stored[0] if name.startswith(("p_", "prob")))
-    np.testing.assert_allclose(*([float(row[column]) for row in rows] for rows in (stored, now)), atol=1e-3)
-    run_config(run / "configs/evaluate.yaml", dataset_dir=run / "data", output_dir=tmp_path / "evaluation")
-    shutil.copytree(run, tmp_path / "copy")
-    run_config(run / "configs/train.yaml", dataset_dir=run / "data", output_dir=run, epochs=3)
-    keys = read_json(run / "keys.json") | {"epochs": 3}
-    assert len(history(train(bundle, tmp_path / "copy", dataset_dir=run / "data", **keys))) == len(history(run)) == 3
 
 
 @pytest.mark.cuda

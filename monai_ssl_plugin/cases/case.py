@@ -14,6 +14,7 @@ if TYPE_CHECKING:
 
 Job = Literal["detection", "classification", "grading"]
 SPLITS = ("train", "val", "test")
+"""From the most exposed to a model to the least."""
 MODALITIES = ("radiology", "pathology")
 
 

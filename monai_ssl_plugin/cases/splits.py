@@ -1,8 +1,8 @@
-"""Splits by patient: stratified, seeded, and the same whatever the order of the rows."""
+"""Splits by patient: seeded, and the same whatever the order of the rows."""
 
 import hashlib
 from collections import Counter, defaultdict
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 
 from monai_ssl_plugin.cases.case import SPLITS, Case
 from monai_ssl_plugin.errors import InputError
@@ -22,14 +22,21 @@ def split_problems(cases: Iterable[Case]) -> list[str]:
     return problems
 
 
-def assign_splits(cases: list[Case], seed: int, fold: int | None = None, folds: int = 5) -> None:
+def assign_splits(cases: list[Case], seed: int, fold: int | None = None, folds: int = 5, may_test: bool = True) -> None:
     """Give a split to each case that has none. All of a patient's cases go together.
 
     With ``fold``, that fold of the labeled patients is the test split; or val, if the data has a test split already.
+
+    Args:
+        may_test: if false, no case becomes test that isn't already.
     """
     if fold is not None:
-        _hold_out_fold(cases, seed, fold, folds)
-    given = {case.split for case in cases if case.labeled}
+        held_out = "test" if may_test and all(case.split != "test" for case in cases) else "val"
+        chosen = fold_patients(cases, seed, fold, folds)
+        for patient in _patients(cases):
+            if all(case.split != "test" for case in patient):
+                _assign(patient, held_out if patient[0].patient in chosen else None)
+    given = {case.split for case in cases if case.labeled} | (set() if may_test else {"test"})
     open_patients = []
     for patient in _patients(cases):
         split = next((case.split for case in patient if case.split), None)
@@ -37,10 +44,20 @@ def assign_splits(cases: list[Case], seed: int, fold: int | None = None, folds: 
         if split is None and any(case.labeled for case in patient):
             open_patients.append(patient)
     for stratum in _strata(open_patients, seed):
-        for split, share in HELD_OUT_SHARES.items():
-            count = 0 if split in given else max(round(share * len(stratum)), int(len(stratum) >= 3))
-            for _ in range(count):
-                _assign(stratum.pop(), split)
+        _hold_out(stratum, seed, [split for split in HELD_OUT_SHARES if split not in given])
+
+
+def fold_patients(cases: list[Case], seed: int, fold: int, folds: int) -> set[str]:
+    """The data set's own fold, or else one dealt out class by class. Patients with a test case are in none."""
+    patients = [patient for patient in _patients(cases) if all(case.split != "test" for case in patient)]
+    labeled = [patient for stratum in _strata(patients, seed) for patient in stratum if any(c.labeled for c in patient)]
+    if any(case.fold is not None for case in cases):
+        chosen = [patient for patient in labeled if any(case.fold == fold for case in patient)]
+    else:
+        chosen = labeled[fold::folds] if fold < folds else []
+    if not chosen:
+        raise InputError(f"fold {fold} has no labeled case. Folds count from 0, and `folds` is {folds}")
+    return {patient[0].patient for patient in chosen}
 
 
 def hide_labels(cases: list[Case], fraction: float, seed: int) -> None:
@@ -72,20 +89,24 @@ def without_copies(cases: list[Case]) -> list[Case]:
     return [case for case in cases if case.id not in dropped]
 
 
-def _hold_out_fold(cases: list[Case], seed: int, fold: int, folds: int) -> None:
-    patients = [patient for patient in _patients(cases) if all(case.split != "test" for case in patient)]
-    held_out = "val" if any(case.split == "test" for case in cases) else "test"
-    for patient in patients:
-        _assign(patient, None)
-    labeled = [patient for stratum in _strata(patients, seed) for patient in stratum if any(c.labeled for c in patient)]
-    if any(case.fold is not None for case in cases):
-        chosen = [patient for patient in labeled if any(case.fold == fold for case in patient)]
-    else:
-        chosen = labeled[fold::folds] if fold < folds else []
-    if not chosen:
-        raise InputError(f"fold {fold} has no labeled case. Folds count from 0, and `folds` is {folds}")
-    for patient in chosen:
-        _assign(patient, held_out)
+def _hold_out(stratum: list[Patient], seed: int, splits: Collection[str]) -> None:
+    """Each patient's own lot decides, so that more rows move nobody.
+
+    Chance is overruled only in a small class: from three patients on each split gets one, and training keeps half.
+    """
+    waiting, most = list(stratum), max(len(stratum) // 2, len(splits)) if len(stratum) >= 3 else 0
+    for position, split in enumerate(splits, 1):
+        # Val takes the highest lots and test the lowest, so that neither depends on the other's count.
+        is_val = split == "val"
+        drawn = sum(abs(is_val - _lot(patient, seed)) < HELD_OUT_SHARES[split] for patient in waiting)
+        room = most - (len(stratum) - len(waiting)) - (len(splits) - position)
+        for _ in range(min(max(drawn, 1), room)):
+            _assign(waiting.pop(-1 if is_val else 0), split)
+
+
+def _lot(patient: Patient, seed: int) -> float:
+    """Uniform in [0, 1)."""
+    return int.from_bytes(hashlib.sha256(f"{seed}:{patient[0].patient}".encode()).digest()[:6]) / 2**48
 
 
 def _assign(patient: Patient, split: str | None) -> None:
@@ -107,8 +128,4 @@ def _strata(patients: list[Patient], seed: int) -> list[list[Patient]]:
     strata = defaultdict(list)
     for patient, names in zip(patients, classes, strict=True):
         strata[min(names, key=lambda name: (counts[name], name), default="")].append(patient)
-
-    def lot(patient: Patient) -> bytes:
-        return hashlib.sha256(f"{seed}:{patient[0].patient}".encode()).digest()
-
-    return [sorted(strata[name], key=lot) for name in sorted(strata)]
+    return [sorted(strata[name], key=lambda patient: _lot(patient, seed)) for name in sorted(strata)]

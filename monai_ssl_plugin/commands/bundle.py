@@ -4,11 +4,11 @@ import shutil
 from argparse import Namespace
 
 from monai_ssl_plugin.errors import InputError
-from monai_ssl_plugin.shipped import bundle_folder
+from monai_ssl_plugin.jobs.registry import find_job
 
 
 def main(arguments: Namespace) -> None:
-    folder, dest = bundle_folder(arguments.name), arguments.dest
+    folder, dest = find_job(arguments.name).folder, arguments.dest
     if dest:
         if dest.exists() and any(dest.iterdir()):
             raise InputError(f"{dest} is not empty. Give a new folder")

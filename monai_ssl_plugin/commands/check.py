@@ -4,47 +4,46 @@ from argparse import Namespace
 from collections import Counter
 from typing import Any
 
-from monai.bundle import ConfigParser
-
-from monai_ssl_plugin.bundle.read_options import read_options
-from monai_ssl_plugin.bundle.training import read_cohort
 from monai_ssl_plugin.cases.case import SPLITS, Case, Cohort, class_names, untrained_classes
 from monai_ssl_plugin.cases.checks import describe
+from monai_ssl_plugin.cases.cohort import read_checked
 from monai_ssl_plugin.cases.layouts import guess_job
 from monai_ssl_plugin.cases.layouts.source import Source
-from monai_ssl_plugin.data.sampling import evenly
-from monai_ssl_plugin.errors import InputError, nearest_name
+from monai_ssl_plugin.errors import InputError
 from monai_ssl_plugin.formats.images import read_image, tile_files
 from monai_ssl_plugin.formats.slides import is_slide
-from monai_ssl_plugin.jobs.registry import TASKS
+from monai_ssl_plugin.jobs.job import Job
+from monai_ssl_plugin.jobs.registry import find_job
 from monai_ssl_plugin.progress import attempt_all
 from monai_ssl_plugin.report.page import Section, write_page
-from monai_ssl_plugin.shipped import bundle_folder, bundle_job
+from monai_ssl_plugin.run.options import refuse_unknown_keys, training_options
+from monai_ssl_plugin.run.splits import new_splits
+
+# These import torch, which a table that is refused shouldn't wait for.
+lazy from monai_ssl_plugin.data.sampling import evenly
+lazy from monai_ssl_plugin.run.machine import default_size
 
 DRAWN_CASES = 48
 
 
 def main(arguments: Namespace) -> int:
-    job = bundle_job(arguments.bundle) if arguments.bundle else guess_job(Source(arguments.data, "detection"))
-    options = _options(job, arguments.overrides)
-    cohort, problems = read_cohort(arguments.data, job, options)
-    print(f"Job: {job}\nData: {cohort.summary()}")
+    job = find_job(arguments.bundle or guess_job(Source(arguments.data, "detection")))
+    refuse_unknown_keys(job.training_options, arguments.overrides)
+    keys = arguments.overrides | {"output_dir": arguments.output.parent}
+    options = training_options(job, keys)
+    cases, problems = read_checked(job.source(arguments.data, options), getattr(options, "unlabeled_dir", None))
+    cohort, _ = new_splits(cases, options)
+    if not problems and not cohort.labeled():
+        problems.append(f"{arguments.data} has no labeled training case")
+    print(f"Job: {job.name}\nData: {cohort.summary()}")
     counts = _counts(cohort)
     width = max(len(str(row[0])) for row in counts)
     for name, *cells in counts:
         print(f"  {name:{width}}" + "".join(f"{cell:>8}" for cell in cells))
-    sections, failures = [Section("Counts", f"{cohort.summary()}.", counts)], {}
-    try:
-        task = TASKS[job](TASKS[job].make_plan(TASKS[job].select(cohort, options), options), options)
-    except InputError as error:
-        failures = _unreadable(cohort)
-        problems += [] if str(error) in describe(failures) else [f"no plan can be made: {error}"]
-    else:
-        print(f"Plan: {task.plan.model_dump_json()}")
-        failures = task.dataset(cohort).failures()
-        shown = evenly([case for case in cohort if case.classes and case.id not in failures], DRAWN_CASES)
-        sections.append(Section("Labeled cases, as the network gets them", gallery=task.draw_labels(shown)))
-    problems += describe(failures)
+    sections = [Section("Counts", f"{cohort.summary()}.", counts)]
+    if cohort.labeled():
+        options = training_options(job, keys, auto_size=default_size(options.device))
+        sections += _plan_and_draw(job, cohort, options, problems)
     warnings = untrained_classes(cohort)
     write_page(arguments.output, "Data check", problems + warnings, sections)
     for line in [*(f"Warning: {text}" for text in warnings), *(f"Problem: {text}" for text in problems)]:
@@ -53,15 +52,20 @@ def main(arguments: Namespace) -> int:
     return int(bool(problems))
 
 
-def _options(job: str, overrides: dict[str, str]) -> Any:
-    """Those of a training run with these overrides. Nothing is cached unless they give a ``cache_dir``."""
-    folder = bundle_folder(job)
-    config = ConfigParser.load_config_file(folder / "configs/train.yaml") | {"bundle_root": str(folder)}
-    known = [key for key in TASKS[job].options_type.model_fields if key in config]
-    for key in overrides.keys() - known:
-        raise InputError(f"no config key is called '{key}'.{nearest_name(key, known)}")
-    options = read_options(TASKS[job].options_type, ConfigParser(config), overrides)
-    return options if "cache_dir" in overrides else options.model_copy(update={"cache_dir": None})
+def _plan_and_draw(job: Job, cohort: Cohort, options: Any, problems: list[str]) -> list[Section]:
+    """Decodes every case, and adds to ``problems``. Nothing is cached unless a ``cache_dir`` is given."""
+    task_type = job.import_task()
+    try:
+        task = job.task(task_type.make_plan(task_type.select(cohort, options), options), options)
+    except InputError as error:
+        unreadable = describe(_unreadable(cohort))
+        problems += ([] if str(error) in unreadable else [f"no plan can be made: {error}"]) + unreadable
+        return []
+    print(f"Plan: {task.plan.model_dump_json()}")
+    failures = task.dataset(cohort).failures()
+    problems += describe(failures)
+    shown = evenly([case for case in cohort if case.classes and case.id not in failures], DRAWN_CASES)
+    return [Section("Labeled cases, as the network gets them", gallery=task.draw_labels(shown))]
 
 
 def _counts(cohort: Cohort) -> list[list[Any]]:

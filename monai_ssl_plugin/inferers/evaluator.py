@@ -1,6 +1,8 @@
 """Predicting a data set's cases, on any number of ranks."""
 
-from collections.abc import Sequence
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Executor, Future, ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
@@ -8,31 +10,15 @@ import torch
 from ignite.engine import Engine
 from monai.engines import SupervisedEvaluator
 from monai.inferers import Inferer
-from torch.utils.data import DataLoader, Dataset
 
 from monai_ssl_plugin import distributed
 from monai_ssl_plugin.cases.checks import describe
 from monai_ssl_plugin.data.cache import CaseDataset
-from monai_ssl_plugin.errors import InputError, refuse
+from monai_ssl_plugin.errors import as_cause, refuse
 from monai_ssl_plugin.progress import progress
 
-
-class _Attempts(Dataset):
-    """Gives a bad case's error as its item, so that the other cases go on."""
-
-    def __init__(self, dataset: CaseDataset) -> None:
-        self.dataset = dataset
-
-    def __getitem__(self, index: int) -> tuple[int, dict[str, Any] | str]:
-        try:
-            return index, self.dataset[index]
-        except InputError as error:
-            return index, str(error)
-
-    def collate(self, attempts: Sequence[tuple[int, Any]]) -> dict[str, Any]:
-        good = {index: item for index, item in attempts if not isinstance(item, str)}
-        failed = {index: item for index, item in attempts if index not in good}
-        return {**(self.dataset.collate(list(good.values())) if good else {}), "indices": list(good), "failed": failed}
+type Outcomes = dict[int, np.ndarray | str]
+"""By case index: its prediction, or why it has none."""
 
 
 def _prepare(batch: dict[str, Any], device: torch.device, non_blocking: bool = False) -> tuple[torch.Tensor, None]:
@@ -40,7 +26,11 @@ def _prepare(batch: dict[str, Any], device: torch.device, non_blocking: bool = F
 
 
 class CaseEvaluator(SupervisedEvaluator):
-    """MONAI's evaluator, keeping one prediction for each case. Ranks share the cases, and none is predicted twice."""
+    """MONAI's evaluator, giving one prediction for each case. Ranks share the cases, and none is predicted twice.
+
+    Args:
+        num_workers: threads that load cases ahead. Unlike processes, they cost nothing to start.
+    """
 
     def __init__(
         self,
@@ -53,45 +43,71 @@ class CaseEvaluator(SupervisedEvaluator):
         val_handlers: Sequence | None = None,
     ) -> None:
         self.dataset, self.batch_size, self.num_workers = dataset, batch_size, num_workers
-        self._outcomes: dict[int, np.ndarray | str] = {}
         super().__init__(
             device, [], network, prepare_batch=_prepare, inferer=inferer, val_handlers=val_handlers, decollate=False
         )
 
-    def attempt(self, indices: Sequence[int] | None = None) -> tuple[dict[int, np.ndarray], dict[str, str]]:
-        """The predictions by case index, in order, and the cause for each case id that failed."""
-        indices = range(len(self.dataset)) if indices is None else indices
-        # Whole batches are dealt out, so that results don't depend on the count of ranks.
-        batches = [list(indices[start : start + self.batch_size]) for start in range(0, len(indices), self.batch_size)]
-        batches = batches[distributed.rank() :: distributed.world_size()]
-        self._outcomes = {}
-        if batches:
-            attempts = _Attempts(self.dataset)
-            self.data_loader = DataLoader(
-                attempts,
-                batch_sampler=batches,
-                num_workers=min(self.num_workers, len(batches) // 4),
-                collate_fn=attempts.collate,
-                generator=torch.Generator(),  # or the loader would draw from training's random state
-            )
-            self.state.epoch_length = len(batches)
-            with progress(None, "Predicting", len(batches)) as self._bar:
-                self.run()
-        outcomes = sorted(item for part in distributed.gather(self._outcomes) for item in part.items())
-        failures = {self.dataset.cases[index].id: outcome for index, outcome in outcomes if isinstance(outcome, str)}
-        return {index: outcome for index, outcome in outcomes if not isinstance(outcome, str)}, failures
-
     def predict(self, indices: Sequence[int] | None = None) -> dict[int, np.ndarray]:
-        """As ``attempt``, but a case that fails is an error."""
-        predictions, failures = self.attempt(indices)
-        refuse(describe(failures))
-        return predictions
+        """The predictions by case index, in order. A case that fails is an error."""
+        own: Outcomes = {}
+        self._run_on(range(len(self.dataset)) if indices is None else indices, own.update)
+        outcomes = sorted(item for part in distributed.gather(own) for item in part.items())
+        refuse(describe({self.dataset.cases[index].id: cause for index, cause in outcomes if isinstance(cause, str)}))
+        return {index: outcome for index, outcome in outcomes if not isinstance(outcome, str)}
 
-    def _iteration(self, engine: Engine, batchdata: dict[str, Any]) -> dict:
+    def stream(self, take: Callable[[Outcomes], None]) -> None:
+        """Hand each batch's outcomes to the first rank as they come. Whatever stops one case stops no other."""
+
+        def hand_over(own: Outcomes) -> None:
+            for outcomes in distributed.gather(own):
+                if distributed.rank() == 0:
+                    take(outcomes)
+
+        self._run_on(range(len(self.dataset)), hand_over)
+
+    def _run_on(self, indices: Sequence[int], take: Callable[[Outcomes], None]) -> None:
+        # Whole batches are dealt out, so that results don't depend on the count of ranks. A last one may be empty.
+        stride = self.batch_size * distributed.world_size()
+        starts = [start + self.batch_size * distributed.rank() for start in range(0, len(indices), stride)]
+        batches = [indices[start : start + self.batch_size] for start in starts]
+        if not batches:
+            return
+        self._take, self.state.epoch_length = take, len(batches)
+        with ThreadPoolExecutor(self.num_workers or 1) as pool, progress(None, "Predicting", len(batches)) as self._bar:
+            self.data_loader = self._ahead(pool, batches) if self.num_workers else map(self._load, batches)  # type: ignore[assignment]
+            self.run()
+
+    def _ahead(self, pool: Executor, batches: Sequence[Sequence[int]]) -> Iterator[dict[int, Any]]:
+        loading: deque[Future] = deque()
+        for batch in batches:
+            loading.append(pool.submit(self._load, batch))
+            if len(loading) > self.num_workers:
+                yield loading.popleft().result()
+        yield from (future.result() for future in loading)
+
+    def _load(self, batch: Sequence[int]) -> dict[int, Any]:
+        items: dict[int, Any] = {}
+        for index in batch:
+            try:
+                items[index] = self.dataset[index]
+            except Exception as error:
+                items[index] = as_cause(error)
+        return items
+
+    def _iteration(self, engine: Engine, batchdata: dict[Any, Any]) -> dict:
+        loaded = {index: item for index, item in batchdata.items() if not isinstance(item, str)}
+        self.state.output = {}
+        self._take(batchdata | self._forward(loaded))
         self._bar.update()
-        self._outcomes |= batchdata["failed"]
-        if not batchdata["indices"]:
+        return self.state.output
+
+    def _forward(self, items: dict[int, Any]) -> Outcomes:
+        if not items:
             return {}
-        output = super()._iteration(self, batchdata)
-        self._outcomes |= {i: row.cpu().numpy() for i, row in zip(batchdata["indices"], output["pred"], strict=True)}
-        return output
+        try:
+            output = super()._iteration(self, self.dataset.collate(list(items.values())))
+            return {index: row.cpu().numpy() for index, row in zip(items, output["pred"], strict=True)}
+        except Exception as error:
+            if len(items) == 1:
+                return dict.fromkeys(items, as_cause(error))
+        return {index: self._forward({index: item})[index] for index, item in items.items()}

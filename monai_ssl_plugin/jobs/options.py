@@ -1,124 +1,138 @@
-"""The top-level keys of the configs, checked and in their true types. The configs hold the defaults."""
+"""The keys that jobs share. A key's type, default and meaning stand here or in its job's options, and nowhere else."""
 
-import os
 import re
+from enum import Enum, auto
 from math import ceil
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal, Self
 
-import torch
 from pydantic import (
     BaseModel,
+    BeforeValidator,
     ConfigDict,
     Field,
     NonNegativeFloat,
     NonNegativeInt,
     PositiveFloat,
     PositiveInt,
-    ValidationInfo,
-    field_validator,
     model_validator,
 )
 
-from monai_ssl_plugin.data.volume_prep import Modality
-from monai_ssl_plugin.formats.marks import Frame
-from monai_ssl_plugin.inferers.precision import has_fast_bf16
+type Presets = dict[str, dict[str, Any]]
+
+
+class Tag(Enum):
+    PATH = auto()
+    """Taken as typed, and never written into a config."""
+    MACHINE = auto()
+    """Chosen anew by each command, and never written into a config."""
+    FREE = auto()
+    """May differ when a run is resumed, since it doesn't change what is learned, or is checked through the data."""
+    COHORT = auto()
+    """Says something about the author's own data, so a packed bundle leaves it out."""
+
+
+def listed(separators: str = ",") -> BeforeValidator:
+    """A list may be typed as ``a,b``."""
+
+    def split(value: Any) -> Any:
+        if isinstance(value, str | int):
+            value = re.split(f"[{separators}]", str(value).strip("[]"))
+        return value and [text for part in value if (text := str(part).strip())]
+
+    return BeforeValidator(split)
+
 
 Share = Annotated[float, Field(ge=0, le=1)]
+Views = Annotated[int, Field(ge=1, le=48)]
+Location = Annotated[Path | None, Tag.PATH, Tag.FREE]
 
 
 class Options(BaseModel):
     """What evaluation and inference take."""
 
-    model_config = ConfigDict(arbitrary_types_allowed=True, allow_inf_nan=False)
+    model_config = ConfigDict(allow_inf_nan=False, use_attribute_docstrings=True, defer_build=True)
 
-    bundle_root: Path
-    dataset_dir: Path | None
-    output_dir: Path
-    cache_dir: Path | None = None
-    unlabeled_dir: Path | None = None
-    device: torch.device
-    amp: bool
-    num_workers: NonNegativeInt
-    frame: Frame = "LPS"
-    test_views: Annotated[int, Field(ge=1, le=48)] = 1
-    slide_mpp: PositiveFloat | None = None
-    exports: list[Literal["slicer", "nndetection", "nndetection_task"]] = []
-    lesion_classes: list[str] | None = None
-    unannotated: Literal["healthy", "unlabeled"] | None = None
-    select_above: Share = 0.8
-    show_above: Share = 0.5
+    bundle_root: Annotated[Path, Tag.PATH, Tag.FREE] = Path()
+    """The trained run that evaluation and inference use. A config sets it to its own bundle."""
+    dataset_dir: Location = None
+    """The data. Left out: a small generated set."""
+    output_dir: Annotated[Path, Tag.PATH, Tag.FREE]
+    """The folder for the run, or for the results."""
+    cache_dir: Location = None
+    """Decoded images, keyed by content and plan. Runs may share it. Training's default is `RUN/cache`."""
+    device: Annotated[Any, Tag.MACHINE, Tag.FREE] = "auto"
+    """`cpu`, or an accelerator such as `cuda:1`, `mps` or `xpu`. `auto` takes the one that torch finds."""
+    amp: Annotated[bool | Literal["auto"], Tag.MACHINE, Tag.FREE] = "auto"
+    """Run the network in bf16. `auto` does where the device has it. Losses and boxes stay fp32."""
+    num_workers: Annotated[NonNegativeInt | Literal["auto"], Tag.MACHINE, Tag.FREE] = "auto"
+    """Processes that load training batches, and threads that load cases to predict. `auto` is 0 on a CPU."""
+    test_views: Annotated[Views, Tag.FREE] = 4
+    """How many symmetries or flips a prediction averages. A trained run keeps the count that it was scored with."""
 
-    @field_validator("device", mode="before")
     @classmethod
-    def _choose_device(cls, name: Any) -> torch.device:
-        try:
-            device = torch.device(("cuda" if torch.cuda.is_available() else "cpu") if name == "auto" else name)
-        except RuntimeError, TypeError:
-            raise ValueError("should be auto, cpu, cuda or cuda:N") from None
-        if device.type == "cuda" and device.index is None:
-            device = torch.device("cuda", int(os.environ.get("LOCAL_RANK", 0)))
-        if device.type == "cuda" and device.index >= torch.cuda.device_count():
-            raise ValueError(f"needs a GPU, and torch sees {torch.cuda.device_count()}")
-        return device
-
-    @field_validator("amp", "num_workers", mode="before")
-    @classmethod
-    def _fit_device(cls, value: Any, info: ValidationInfo) -> Any:
-        device = info.data.get("device", torch.device("cpu"))
-        if value != "auto":
-            return value
-        if info.field_name == "amp":
-            return has_fast_bf16(device)
-        # On a CPU, workers would only take cores from the network.
-        return (
-            0 if device.type == "cpu" else min(8, (os.cpu_count() or 1) // int(os.environ.get("LOCAL_WORLD_SIZE", 1)))
-        )
-
-    @field_validator("exports", "lesion_classes", "grades", "missing_rates", mode="before", check_fields=False)
-    @classmethod
-    def _listed(cls, value: Any, info: ValidationInfo) -> Any:
-        """A list may be typed as ``a,b``, and rates as ``40/30/30``."""
-        if isinstance(value, str | int):
-            value = re.split("[/,]" if info.field_name == "missing_rates" else ",", str(value).strip("[]"))
-        return value and [text for part in value if (text := str(part).strip())]
+    def tagged(cls, *tags: Tag) -> set[str]:
+        return {key for key, field in cls.model_fields.items() if any(tag in field.metadata for tag in tags)}
 
 
 class TrainingOptions(Options):
-    MAY_CHANGE: ClassVar[set[str]] = {
-        *(Options.model_fields.keys() - {"lesion_classes"}),
-        "epochs",
-        "learning_rate",
-        "compile",
-        "tensorboard",
-    }
-    """These may differ when a run is resumed."""
+    """A key without a default has a value in each of the job's sizes."""
 
-    presets: dict[str, Any] = Field(default={}, exclude=True)
-    """Not a key: what the config's presets gave for the null keys."""
-    method: str
-    size: str
-    seed: NonNegativeInt
+    SIZES: ClassVar[Presets]
+    METHODS: ClassVar[Presets]
+    """Where each method departs from the size and the defaults."""
+
+    method: str = "auto"
+    """The recipe: `auto` is the best that we have measured, `paper` the paper's, `supervised` the matched baseline."""
+    size: str = "auto"
+    """`tiny` (for tests), `small` (for a CPU), `medium` (for a GPU) or `paper`. `auto` goes by the device."""
     epochs: PositiveInt
+    """More of them extend a finished run."""
     steps_per_epoch: PositiveInt
+    """Optimizer steps."""
     batch_size: Annotated[int, Field(ge=2)]
+    """For each process."""
     learning_rate: PositiveFloat
-    weight_decay: NonNegativeFloat
-    ema_decay: Share
-    pretrained: bool | Path = Field(union_mode="left_to_right")
-    start_from: Path | None
-    fold: NonNegativeInt | None
-    folds: Annotated[int, Field(ge=2)]
-    labeled_fraction: Annotated[float, Field(gt=0, le=1)] = 1.0
-    unlabeled_fraction: Share = 1.0
-    split_seed: NonNegativeInt | None
-    modality: Modality
-    compile: bool
-    tensorboard: bool
+    """AdamW's peak, on a cosine schedule."""
+    weight_decay: NonNegativeFloat = 0.01
+    """AdamW's."""
+    ema_decay: Share = 0.99
+    """Of the weight average, which is the teacher and also the delivered model."""
+    seed: NonNegativeInt = 0
+    """Of the weights, the batches and the augmentation."""
+    split_seed: Annotated[NonNegativeInt | None, Tag.COHORT] = None
+    """Of the split and the hidden labels. Left out: `seed`."""
+    fold: Annotated[NonNegativeInt | None, Tag.COHORT] = None
+    """Hold out this fold of the labeled patients as test; or as val, if the data has a test split."""
+    folds: Annotated[int, Field(ge=2), Tag.COHORT] = 5
+    """How many folds there are, unless the data set has its own."""
+    splits_from: Location = None
+    """A table of `id` and `split`, such as a run's `eval/splits.csv`. It overrules the data's splits and `fold`."""
+    plan_from: Location = None
+    """A run whose plan is used, in place of a new one."""
+    start_from: Annotated[Path | None, Tag.PATH] = None
+    """A run, a packed `.zip` or a state dict to take weights from. Other classes get a new head."""
+    pretrained: bool | Path = Field(default=False, union_mode="left_to_right")
+    """`true`, `false`, or a file of weights for a machine with no network."""
+    modality: Annotated[Literal["auto", "CT", "MR"], Tag.COHORT] = "auto"
+    """`CT` or `MR`, for a volume's intensity window."""
+    compile: Annotated[bool, Tag.FREE] = False
+    """`torch.compile` the network."""
+    tensorboard: Annotated[bool, Tag.FREE] = False
+    """Also log to `RUN/eval/tensorboard`. Needs the `tensorboard` extra."""
 
     @property
     def data_seed(self) -> int:
         return self.seed if self.split_seed is None else self.split_seed
+
+    @property
+    def unlabeled_per_batch(self) -> int:
+        return 0
+
+    @property
+    def fractions(self) -> tuple[float, float]:
+        """Of the labeled and the unlabeled training patients."""
+        return 1, 1
 
     @model_validator(mode="after")
     def _no_download_to_overwrite(self) -> Self:
@@ -126,89 +140,38 @@ class TrainingOptions(Options):
         return self
 
 
-class SemiSupervisedOptions(TrainingOptions):
+class PoolOptions(Options):
+    unlabeled_dir: Location = None
+    """More images with no label: a folder, or a `cases.csv`."""
+
+
+class SemiSupervisedOptions(PoolOptions, TrainingOptions):
     unlabeled_share: Annotated[float, Field(ge=0, lt=1)]
-    warmup: Share
+    """Of each batch."""
+    warmup: Share = 0
+    """The share of the run that is supervised before the unlabeled cases join."""
+    labeled_fraction: Annotated[float, Field(gt=0, le=1), Tag.COHORT] = 1
+    """Use the labels of only this share of the training patients, for an experiment."""
+    unlabeled_fraction: Annotated[Share, Tag.COHORT] = 1
+    """Use only this share of the unlabeled patients."""
 
     @property
     def unlabeled_per_batch(self) -> int:
         return min(ceil(self.unlabeled_share * self.batch_size), self.batch_size - 1)
 
-
-class DetectionOptions(SemiSupervisedOptions):
-    spacing: PositiveFloat | None
-    patch_size: PositiveInt
-    anchors_per_cell: PositiveInt
-    widths: list[PositiveInt]
-    blocks: list[NonNegativeInt]
-    pyramid_width: PositiveInt
-    rotate: bool
-    zoom: Annotated[float, Field(ge=1)]
-    hard_negatives: bool
-    lesion_weight: NonNegativeFloat
-    guess_views: Annotated[int, Field(ge=1, le=48)]
-    temperature: PositiveFloat
-    soft_targets: bool
-    guess_floor: Share
-    averaged_teacher: bool
-    unlabeled_patches: Literal["random", "candidates", "pseudo_labels"]
-    image_mixup: bool
-    object_mixup: bool
-    lesion_factor: PositiveFloat
-    scout_rounds: PositiveInt
-    scout_views: Annotated[int, Field(ge=1, le=48)]
-    scout_megavoxels: PositiveFloat
+    @property
+    def fractions(self) -> tuple[float, float]:
+        return self.labeled_fraction, self.unlabeled_fraction
 
 
 class ImageOptions(TrainingOptions):
     backbone: str
+    """A network of timm's."""
     image_size: Annotated[int, Field(ge=16)]
-    dropout: Share
-    flips: bool | None
-    class_weight_power: Share
-
-
-class ClassificationOptions(SemiSupervisedOptions, ImageOptions):
-    backbone_3d: str
-    width_3d: PositiveFloat
-    volume_size: Annotated[int, Field(ge=8)]
-    consistency_weight: NonNegativeFloat
-    spatial_weight: NonNegativeFloat
-    temporal_weight: NonNegativeFloat
-    pseudo_label_weight: NonNegativeFloat
-    confidence: Share
-    ramp: Share
-    temporal_start: Share
-    weak_teacher_view: bool
-    vit_rate: PositiveFloat
-    vit_frozen: Share
-    vit_head_rate: PositiveFloat = 1.0
-    patch_dropout: Annotated[float, Field(ge=0, lt=1)] = 0.0
-    soft_labels: bool = False
-    best_teacher: bool = False
-
-
-class GradingOptions(ImageOptions):
-    tiles: PositiveInt
-    tiles_per_step: PositiveInt
-    tile_mpp: PositiveFloat
-    grades: list[str] | None
-    missing_rates: tuple[NonNegativeFloat, NonNegativeFloat, NonNegativeFloat] | None
-    paths: Literal["mgiml", "separate", "plain"]
-    complete_only: bool
-    modality_dropout: Share
-    mh_complete: bool
-    rg_direction: bool
-    rg_magnitude: bool
-    memory_items: PositiveInt
-    pool_logits: bool = False
-    frozen_stages: NonNegativeInt = 0
-    cmb_weight: NonNegativeFloat
-    fmc_weight: NonNegativeFloat
-    rotation_interval: PositiveInt
-
-    @model_validator(mode="after")
-    def _second_derivatives(self) -> Self:
-        if self.compile and self.rg_direction:
-            raise ValueError("rg_direction needs second derivatives, which torch.compile lacks. Turn one of them off")
-        return self
+    """Pixels a side."""
+    dropout: Share = 0.2
+    """Before the head."""
+    flips: bool | None = None
+    """Whether a mirrored image has the same label. Left out: planned from the data."""
+    class_weight_power: Share = 0.5
+    """A class weighs its inverse frequency to this power."""

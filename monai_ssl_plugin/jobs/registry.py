@@ -1,12 +1,18 @@
-"""The jobs that the bundles do."""
+"""The one list of the jobs."""
 
-from monai_ssl_plugin.jobs.classification.generated import generate_classification
-from monai_ssl_plugin.jobs.classification.task import ClassificationTask
-from monai_ssl_plugin.jobs.detection.generated import generate_detection
-from monai_ssl_plugin.jobs.detection.task import DetectionTask
-from monai_ssl_plugin.jobs.grading.generated import generate_grading
-from monai_ssl_plugin.jobs.grading.task import GradingTask
-from monai_ssl_plugin.jobs.task import Task
+from monai_ssl_plugin.errors import InputError, nearest_name
+from monai_ssl_plugin.jobs.classification.job import CLASSIFICATION
+from monai_ssl_plugin.jobs.detection.job import DETECTION
+from monai_ssl_plugin.jobs.grading.job import GRADING
+from monai_ssl_plugin.jobs.job import Job
 
-TASKS: dict[str, type[Task]] = {task.job: task for task in (DetectionTask, ClassificationTask, GradingTask)}
-GENERATORS = {"detection": generate_detection, "classification": generate_classification, "grading": generate_grading}
+JOBS = [DETECTION, CLASSIFICATION, GRADING]
+
+
+def find_job(name: str) -> Job:
+    """By its own name, its bundle's, or the first word of that, such as ``focalmix``."""
+    for job in JOBS:
+        if name.casefold() in (job.name, job.bundle, job.bundle.partition("_")[0]):
+            return job
+    names = [job.bundle for job in JOBS]
+    raise InputError(f"no bundle is called '{name}'. There are {', '.join(names)}.{nearest_name(name, names)}")

@@ -1,4 +1,4 @@
-"""Classification metrics, from scikit-learn. A figure that the data can't define is None, never NaN."""
+"""Classification metrics. A figure that the data can't define is None, never NaN."""
 
 import warnings
 from collections.abc import Sequence
@@ -6,8 +6,7 @@ from typing import Any
 
 import numpy as np
 from scipy.special import entr
-from sklearn import config_context
-from sklearn.metrics import auc, cohen_kappa_score, confusion_matrix, multilabel_confusion_matrix, roc_curve
+from sklearn.metrics import roc_curve
 
 from monai_ssl_plugin.metrics.bootstrap import defined, figure, interval, resampled_weights, support
 from monai_ssl_plugin.metrics.positive_class import positive_class
@@ -61,27 +60,19 @@ def class_metrics(
     decided = decide(scores, thresholds)
     positive = classes.index(positive_class(classes)) if thresholds is None and len(classes) == 2 else None
 
-    def measure(weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """``(classes + 1, figures)`` with the overall row last, and the ROC curves."""
-        table, curves = _per_class(truth, scores, decided, weights)
-        present = table[(weights @ truth) > 0]
-        overall = np.nanmean(present, axis=0) if len(present) else np.full(len(NAMES), np.nan)
+    # The first weighting is the data as it is. scikit-learn would take seconds to check its input for each resample.
+    weights = np.array([np.ones(len(truth)), *resampled_weights(patients, resamples)])
+    with warnings.catch_warnings(action="ignore"):
+        tables, curves = _per_class(truth, scores, decided, weights)
+        overall = np.nanmean(np.where((weights @ truth > 0)[..., None], tables, np.nan), axis=1)
         if thresholds is None:
-            overall[1:3] = np.average((decided & truth).any(1), weights=weights), overall[3]
+            overall[:, 1], overall[:, 2] = weights @ (decided & truth).any(1) / weights.sum(1), overall[:, 3]
         if positive is not None:
-            overall[3:] = table[positive, 3:]
-        kappa = np.full((len(classes) + 1, 1), np.nan)
-        if ordered:
-            answers = truth.argmax(1), scores.argmax(1)
-            kappa[-1] = cohen_kappa_score(
-                *answers, labels=range(len(classes)), weights="quadratic", sample_weight=weights
-            )
-        return np.c_[np.vstack([table, overall]), kappa], curves
-
-    with warnings.catch_warnings(action="ignore"), config_context(assume_finite=True, skip_parameter_validation=True):
-        weightings = [np.ones(len(truth)), *resampled_weights(patients, resamples)]
-        tables, curves = map(np.array, zip(*map(measure, weightings), strict=True))
-        confusion = confusion_matrix(truth.argmax(1), scores.argmax(1), labels=range(len(classes)))
+            overall[:, 3:] = tables[:, positive, 3:]
+        pairs = truth.argmax(1) * len(classes) + scores.argmax(1)
+        confusions = np.array([np.bincount(pairs, row, len(classes) ** 2) for row in weights]).reshape(len(weights), len(classes), -1)
+        tables = np.pad(np.concatenate([tables, overall[:, None]], 1), [(0, 0), (0, 0), (0, 1)], constant_values=np.nan)
+        tables[:, -1, -1] = _quadratic_kappa(confusions)
     supports = _supports(truth, patients, positive)
 
     def figures(row: int, names: Sequence[str], compared: Sequence[str] = ()) -> dict[str, Any]:
@@ -98,7 +89,7 @@ def class_metrics(
             part["roc"] = defined(np.round([curves[0, k], *(interval(curves[1:, k], supports[k, 0]) or ())], 3))
     metrics["missing_classes"] = [name for k, name in enumerate(classes) if not truth[:, k].any()]
     if thresholds is None:
-        metrics["confusion"] = confusion.tolist()
+        metrics["confusion"] = confusions[0].astype(int).tolist()
     if positive is not None:
         metrics["positive_class"] = classes[positive]
     return metrics
@@ -121,18 +112,27 @@ def _supports(truth: np.ndarray, patients: Sequence[str], positive: int | None) 
 def _per_class(
     truth: np.ndarray, scores: np.ndarray, decided: np.ndarray, weights: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
-    # The added column keeps scikit-learn from reading a single class as a binary problem.
-    padded = (np.pad(matrix, ((0, 0), (0, 1))) for matrix in (truth, decided))
-    tn, fp, fn, tp = multilabel_confusion_matrix(*padded, sample_weight=weights)[:-1].reshape(-1, 4).T.astype(float)
-    rocs = [
-        roc_curve(present, score, sample_weight=weights)[:2] for present, score in zip(truth.T, scores.T, strict=True)
-    ]
+    """``(weightings, classes, NAMES)``, and the ROC curves at ``CURVE_RATES``."""
+    tp, fp, fn, tn = (weights @ (a & b) for a in (decided, ~decided) for b in (truth, ~truth))
+    areas, curves = np.empty(tp.shape), np.empty((*tp.shape, len(CURVE_RATES)))
+    for k, (present, score) in enumerate(zip(truth.T, scores.T, strict=True)):
+        order = np.argsort(-score)
+        last_of_tie = np.flatnonzero(np.diff(score[order], append=-np.inf))
+        counts = (np.cumsum(weights[:, order] * kind[order], 1)[:, last_of_tie] for kind in (present, ~present))
+        true, false = (np.pad(count / count[:, -1:], [(0, 0), (1, 0)]) for count in counts)
+        areas[:, k], curves[:, k] = np.trapezoid(true, false), [np.interp(CURVE_RATES, *pair) for pair in zip(false, true, strict=True)]
     sensitivity, specificity = tp / (tp + fn), tn / (tn + fp)
-    areas = [auc(false, true) for false, true in rocs]
     f1 = np.where(tp + fn > 0, 2 * tp / (2 * tp + fp + fn), np.nan)
-    table = np.c_[areas, (tp + tn) / weights.sum(), (sensitivity + specificity) / 2, sensitivity, specificity, f1]
-    curves = np.array([np.interp(CURVE_RATES, false, true) for false, true in rocs])
-    return table, np.where(np.isnan(areas)[:, None], np.nan, curves)
+    accuracy = (tp + tn) / weights.sum(1, keepdims=True)
+    table = np.stack([areas, accuracy, (sensitivity + specificity) / 2, sensitivity, specificity, f1], -1)
+    return table, np.where(np.isnan(areas)[..., None], np.nan, curves)
+
+
+def _quadratic_kappa(confusions: np.ndarray) -> np.ndarray:
+    steps = np.arange(confusions.shape[1])
+    costs = (steps[:, None] - steps) ** 2
+    by_chance = confusions.sum(2)[:, :, None] * confusions.sum(1)[:, None] / confusions.sum((1, 2), keepdims=True)
+    return 1 - (costs * confusions).sum((1, 2)) / (costs * by_chance).sum((1, 2))
 
 
 def entropy(scores: np.ndarray, independent: bool = False) -> float:

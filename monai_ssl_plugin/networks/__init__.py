@@ -1,6 +1,7 @@
 """The bundles' networks, and modules for your own."""
 
 from monai_ssl_plugin.networks.classifiers import image_classifier
+from monai_ssl_plugin.networks.ensemble import NetworkEnsemble
 from monai_ssl_plugin.networks.fine_tuning import drop_patches, parameter_groups
 from monai_ssl_plugin.networks.graders import LateFusionGrader, MGIMLGrader, grader
 from monai_ssl_plugin.networks.memory import ClassMemory, MHComplete
@@ -12,6 +13,7 @@ __all__ = [
     "LateFusionGrader",
     "MGIMLGrader",
     "MHComplete",
+    "NetworkEnsemble",
     "PyramidDetector",
     "RGHomogenize",
     "RotEBlock",

@@ -11,9 +11,8 @@ import torch
 sys.path.insert(0, str(Path(__file__).parents[1]))
 from helpers import BRIEF, BUNDLES, ball_cohort, edit_rows, predict, read_rows, train
 
-from monai_ssl_plugin.bundle.run_folder import FORMAT_VERSION
-from monai_ssl_plugin.jobs.registry import GENERATORS
-from monai_ssl_plugin.shipped import bundle_job
+from monai_ssl_plugin.jobs.registry import find_job
+from monai_ssl_plugin.run.record import FORMAT_VERSION
 
 
 def compressible(content):
@@ -32,7 +31,7 @@ def write_data(bundle, folder):
         ball_cohort(folder, 3)
         edit_rows(folder / "cases.csv", lambda rows: rows[1].update(labeled="no") or rows[2].update(split="val"))
         return
-    GENERATORS[bundle_job(bundle)](folder)
+    find_job(bundle).generate(folder)
     edit_rows(folder / "cases.csv", lambda rows: rows[:3] + rows[20:22] + rows[-3:])
     kept = {cell for row in read_rows(folder / "cases.csv") for cell in row.values()}
     for image in folder.glob("images/*"):

@@ -1,99 +1,21 @@
-# FocalMix: semi-supervised 3D lesion detection. docs/README.md explains each key.
+# FocalMix: semi-supervised 3D lesion detection.
+# Any key of the manual's docs/keys.md may be added here, or given as `--key value`. Null takes the default.
 imports:
   - $import monai_ssl_plugin
 
 bundle_root: $monai_ssl_plugin.bundle.config_root()
 dataset_dir: null
-unlabeled_dir: null
 output_dir: runs/focalmix_lesion_detection
-cache_dir: null
-frame: LPS
-lesion_classes: null
-unannotated: null
-modality: auto
-labeled_fraction: 1.0
-unlabeled_fraction: 1.0
-fold: null
-folds: 5
-split_seed: null
-
-method: auto
-size: auto
-seed: 0
-device: auto
-amp: auto
-num_workers: auto
-compile: false
-tensorboard: false
-pretrained: false
-start_from: null
-
-# Null takes the value from `methods`, else from `sizes`. A null spacing is planned from the data.
-epochs: null
-steps_per_epoch: null
-batch_size: null
-unlabeled_share: null
-learning_rate: null
-spacing: null
-patch_size: null
-anchors_per_cell: null
-widths: null
-blocks: null
-pyramid_width: null
-scout_rounds: null
-scout_megavoxels: null
-unlabeled_patches: null
-image_mixup: null
-object_mixup: null
-warmup: null
-scout_views: null
-
-# The baseline, which every method shares.
-weight_decay: 0.01
-ema_decay: 0.99
-rotate: true
-zoom: 1.5
-hard_negatives: true
-lesion_weight: 2.0
-test_views: 4
-
-# Guesses on unlabeled scans, and their guards.
-guess_views: 4
-temperature: 0.7
-soft_targets: true
-averaged_teacher: true
-guess_floor: 0.5
-lesion_factor: 1.4
-
-methods:
-  auto:
-    {unlabeled_patches: pseudo_labels, image_mixup: false, object_mixup: false, warmup: 0.3, scout_views: 4,
-     unlabeled_share: 0.75}
-  paper: {unlabeled_patches: candidates, image_mixup: true, object_mixup: true, warmup: 0.4, scout_views: 1}
-  supervised:
-    {unlabeled_patches: random, image_mixup: false, object_mixup: false, warmup: 0, scout_views: 4, unlabeled_share: 0}
-
-sizes:
-  tiny:
-    {epochs: 4, steps_per_epoch: 50, batch_size: 4, unlabeled_share: 0.5, learning_rate: 0.01, patch_size: 24,
-     anchors_per_cell: 2, widths: [8, 16, 32], blocks: [0, 1, 1], pyramid_width: 16, scout_rounds: 1, scout_megavoxels: 20}
-  small:
-    {epochs: 10, steps_per_epoch: 400, batch_size: 8, unlabeled_share: 0.5, learning_rate: 0.003, patch_size: 32,
-     anchors_per_cell: 2, widths: [16, 32, 64], blocks: [1, 1, 1], pyramid_width: 16, scout_rounds: 2, scout_megavoxels: 250}
-  medium:
-    {epochs: 40, steps_per_epoch: 500, batch_size: 16, unlabeled_share: 0.5, learning_rate: 0.002, patch_size: 64,
-     anchors_per_cell: 2, widths: [32, 64, 96, 128], blocks: [1, 2, 3, 3], pyramid_width: 32, scout_rounds: 4,
-     scout_megavoxels: 20000, gpu_gib: 6}
-  paper:
-    {epochs: 400, steps_per_epoch: 50, batch_size: 16, unlabeled_share: 0.5, learning_rate: 0.001, patch_size: 160,
-     anchors_per_cell: 1, widths: [32, 64, 96, 128], blocks: [2, 4, 6, 8], pyramid_width: 64, scout_rounds: 4,
-     scout_megavoxels: 20000}
+method: null
+size: null
+device: null
 
 experiment:
   _target_: monai_ssl_plugin.bundle.TrainingRun
   job: detection
 options: $@experiment.options
 plan: $@experiment.plan
+task: $@experiment.task
 anchors: $@plan.anchor_grid()
 
 network_def:
@@ -120,7 +42,7 @@ loss:
   _target_: monai_ssl_plugin.methods.FocalMixLoss
 
 train:
-  scans: $@experiment.task.dataset(@experiment.cases.labeled() + @experiment.unlabeled)
+  scans: $@task.dataset(@experiment.cases.labeled() + @experiment.unlabeled)
   dataset:
     _target_: monai_ssl_plugin.data.LesionPatches
     scans: "@train#scans"
@@ -133,12 +55,11 @@ train:
     rotate: $@options.rotate
     seed: $@options.seed
   dataloader:
-    _target_: torch.utils.data.DataLoader
+    _target_: monai_ssl_plugin.data.epoch_loader
     dataset: "@train#dataset"
-    batch_size: $@options.batch_size
     collate_fn: $monai_ssl_plugin.data.collate_patches
     num_workers: $@options.num_workers
-    pin_memory: $@options.device.type == 'cuda'
+    device: $@options.device
   augment:
     _target_: monai_ssl_plugin.transforms.RandBatchIntensity
   step:
@@ -165,11 +86,8 @@ train:
       _target_: monai_ssl_plugin.inferers.CaseEvaluator
       dataset: "@train#scans"
       network: $@teacher.network
-      inferer:
-        _target_: monai_ssl_plugin.inferers.TiledDetector
-        anchors: "@anchors"
-        views: $@options.scout_views
-        amp: $@options.amp
+      inferer: $monai_ssl_plugin.inferers.with_views(@inferer, @options.scout_views)
+      num_workers: $@options.num_workers
       device: $@options.device
     hard_negatives: $@options.hard_negatives
     unlabeled: $@options.unlabeled_patches
@@ -211,23 +129,15 @@ train:
     decollate: false
 
 validate:
-  dataset: $@experiment.task.dataset(@experiment.cases.labeled('val'))
-  inferer:
-    _target_: monai_ssl_plugin.inferers.TiledDetector
-    anchors: "@anchors"
-    views: 1
-    amp: $@options.amp
-  evaluator:
-    _target_: monai_ssl_plugin.inferers.CaseEvaluator
-    dataset: "@validate#dataset"
-    network: $@teacher.network
-    inferer: "@validate#inferer"
-    device: $@options.device
+  inferer: $monai_ssl_plugin.inferers.with_views(@inferer, 1)
+  evaluator: $@experiment.evaluator(@teacher.network, @validate#inferer)
 
+# Training writes this one into the run's evaluation and inference configs.
 inferer:
   _target_: monai_ssl_plugin.inferers.TiledDetector
   anchors: "@anchors"
   views: $@options.test_views
+  keep_above: $@options.keep_above
   amp: $@options.amp
 
 run:

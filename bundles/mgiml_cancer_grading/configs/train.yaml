@@ -1,89 +1,21 @@
-# MGIML: cancer grading with radiology or pathology missing. docs/README.md explains each key.
+# MGIML: cancer grading with radiology or pathology missing.
+# Any key of the manual's docs/keys.md may be added here, or given as `--key value`. Null takes the default.
 imports:
   - $import monai_ssl_plugin
 
 bundle_root: $monai_ssl_plugin.bundle.config_root()
 dataset_dir: null
 output_dir: runs/mgiml_cancer_grading
-cache_dir: null
-modality: auto
-slide_mpp: null
-grades: null
-missing_rates: null
-fold: null
-folds: 5
-split_seed: null
-
-method: auto
-size: auto
-seed: 0
-device: auto
-amp: auto
-num_workers: auto
-compile: false
-tensorboard: false
-start_from: null
-
-# Null takes the value from `methods`, else from `sizes`, else from `defaults`.
-pretrained: null
-epochs: null
-steps_per_epoch: null
-batch_size: null
-learning_rate: null
-backbone: null
-image_size: null
-frozen_stages: null
-tile_mpp: null
-tiles: null
-tiles_per_step: null
-memory_items: null
-rotation_interval: null
-paths: null
-complete_only: null
-modality_dropout: null
-mh_complete: null
-rg_direction: null
-rg_magnitude: null
-pool_logits: null
-
-weight_decay: 0.01
-ema_decay: 0.99
-dropout: 0.2
-class_weight_power: 0.5
-flips: true
-test_views: 4
-cmb_weight: 0.5
-fmc_weight: 0.1
-
-methods:
-  auto: {paths: mgiml, rg_magnitude: true}
-  paper: {paths: mgiml, mh_complete: true, rg_direction: true, rg_magnitude: true, pool_logits: false}
-  supervised: {paths: separate}
-  complete_only: {paths: plain, complete_only: true, pool_logits: false}
-  modality_dropout: {paths: plain, modality_dropout: 0.5}
-
-sizes:
-  tiny:
-    {epochs: 3, steps_per_epoch: 15, batch_size: 8, learning_rate: 0.002, pretrained: false, backbone: test_resnet,
-     image_size: 48, tile_mpp: 2.0, tiles: 4, tiles_per_step: 2, memory_items: 16, rotation_interval: 4}
-  small:
-    {epochs: 4, steps_per_epoch: 100, batch_size: 32, learning_rate: 0.0002, pretrained: true,
-     backbone: convnext_tiny.fb_in22k, image_size: 96, frozen_stages: 2, tile_mpp: 2.0, tiles: 16, tiles_per_step: 2,
-     memory_items: 64, rotation_interval: 8}
-  paper:
-    {epochs: 50, steps_per_epoch: 100, batch_size: 8, learning_rate: 0.0001, pretrained: true,
-     backbone: swin_tiny_patch4_window7_224.ms_in1k, image_size: 224, tile_mpp: 0.5, tiles: 32, tiles_per_step: 4,
-     memory_items: 512, rotation_interval: 1, gpu_gib: 14}
-
-defaults:
-  {complete_only: false, modality_dropout: 0, mh_complete: false, rg_direction: false, rg_magnitude: false,
-   pool_logits: true, frozen_stages: 0}
+method: null
+size: null
+device: null
 
 experiment:
   _target_: monai_ssl_plugin.bundle.TrainingRun
   job: grading
 options: $@experiment.options
 plan: $@experiment.plan
+task: $@experiment.task
 
 network_def:
   _target_: monai_ssl_plugin.networks.grader
@@ -126,7 +58,7 @@ loss:
   rotation_interval: $@options.rotation_interval
 
 train:
-  images: $@experiment.task.dataset(@experiment.cases.labeled())
+  images: $@task.dataset(@experiment.cases.labeled())
   dataset:
     _target_: monai_ssl_plugin.data.TargetDataset
     images: "@train#images"
@@ -138,12 +70,12 @@ train:
     steps: $@options.steps_per_epoch
     seed: $@options.seed
   dataloader:
-    _target_: torch.utils.data.DataLoader
+    _target_: monai_ssl_plugin.data.epoch_loader
     dataset: "@train#dataset"
     batch_sampler: "@train#sampler"
     collate_fn: $@train#images.collate
     num_workers: $@options.num_workers
-    pin_memory: $@options.device.type == 'cuda'
+    device: $@options.device
   augment:
     _target_: monai.transforms.Compose
     transforms:
@@ -191,20 +123,13 @@ train:
     decollate: false
 
 validate:
-  dataset: $@experiment.task.dataset(@experiment.cases.labeled('val'))
-  inferer:
-    _target_: monai_ssl_plugin.inferers.ModalityInferer
-    amp: $@options.amp
-  evaluator:
-    _target_: monai_ssl_plugin.inferers.CaseEvaluator
-    dataset: "@validate#dataset"
-    network: $@teacher.network
-    inferer: "@validate#inferer"
-    device: $@options.device
-    batch_size: $@experiment.task.batch_size
+  inferer: $monai_ssl_plugin.inferers.with_views(@inferer, 1)
+  evaluator: $@experiment.evaluator(@teacher.network, @validate#inferer)
 
+# Training writes this one into the run's evaluation and inference configs.
 inferer:
   _target_: monai_ssl_plugin.inferers.ModalityInferer
+  each_modality: $@task.is_scored
   views: $@options.test_views if @plan.flips else 1
   amp: $@options.amp
 

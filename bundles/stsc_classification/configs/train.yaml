@@ -1,103 +1,21 @@
-# STSC: semi-supervised classification of 2D and 3D images. docs/README.md explains each key.
+# STSC: semi-supervised classification of 2D and 3D images.
+# Any key of the manual's docs/keys.md may be added here, or given as `--key value`. Null takes the default.
 imports:
   - $import monai_ssl_plugin
 
 bundle_root: $monai_ssl_plugin.bundle.config_root()
 dataset_dir: null
-unlabeled_dir: null
 output_dir: runs/stsc_classification
-cache_dir: null
-modality: auto
-labeled_fraction: 1.0
-unlabeled_fraction: 1.0
-fold: null
-folds: 5
-split_seed: null
-
-method: auto
-size: auto
-seed: 0
-device: auto
-amp: auto
-num_workers: auto
-compile: false
-tensorboard: false
-start_from: null
-
-# Null takes the value from `methods`, else from `sizes`, else from `defaults`. Null flips are planned from the data.
-pretrained: null
-epochs: null
-steps_per_epoch: null
-batch_size: null
-unlabeled_share: null
-learning_rate: null
-backbone: null
-image_size: null
-backbone_3d: null
-width_3d: null
-volume_size: null
-class_weight_power: null
-flips: null
-consistency_weight: null
-spatial_weight: null
-temporal_weight: null
-pseudo_label_weight: null
-confidence: null
-soft_labels: null
-best_teacher: null
-weak_teacher_view: null
-warmup: null
-dropout: null
-patch_dropout: null
-vit_rate: null
-vit_head_rate: null
-test_views: null
-
-weight_decay: 0.01
-ema_decay: 0.99
-vit_frozen: 0.5
-ramp: 0.3
-temporal_start: 0.5
-
-methods:
-  auto:
-    {consistency_weight: 0, spatial_weight: 0, temporal_weight: 0, pseudo_label_weight: 1, confidence: 0,
-     soft_labels: true, best_teacher: true, weak_teacher_view: true, warmup: 0.4, unlabeled_share: 0.75}
-  fixmatch:
-    {consistency_weight: 0, spatial_weight: 0, temporal_weight: 0, pseudo_label_weight: 1, weak_teacher_view: true,
-     warmup: 0.25}
-  # As published, these compare whole images, so no patch is dropped.
-  paper: {patch_dropout: 0}
-  src: {temporal_weight: 0, patch_dropout: 0}
-  mean_teacher: {spatial_weight: 0, temporal_weight: 0, patch_dropout: 0}
-  supervised: {unlabeled_share: 0}
-
-sizes:
-  tiny:
-    {epochs: 4, steps_per_epoch: 15, batch_size: 16, unlabeled_share: 0.5, learning_rate: 0.003, pretrained: false,
-     backbone: test_resnet, image_size: 48, dropout: 0.2, test_views: 4,
-     backbone_3d: resnet10, width_3d: 0.125, volume_size: 16,
-     class_weight_power: 0.5, consistency_weight: 1, spatial_weight: 1, temporal_weight: 1}
-  small:
-    {epochs: 5, steps_per_epoch: 100, batch_size: 32, unlabeled_share: 0.33, learning_rate: 0.001,
-     pretrained: true, backbone: vit_small_patch14_dinov2.lvd142m, image_size: 98, dropout: 0,
-     test_views: 2, backbone_3d: resnet10, width_3d: 0.25, volume_size: 32,
-     class_weight_power: 0.5, consistency_weight: 10, spatial_weight: 10, temporal_weight: 10}
-  paper:
-    {epochs: 100, steps_per_epoch: 120, batch_size: 48, unlabeled_share: 0.75, learning_rate: 0.0001,
-     pretrained: true, backbone: densenet121.ra_in1k, image_size: 224, dropout: 0.2, test_views: 4,
-     backbone_3d: DenseNet121, width_3d: 1, volume_size: 64,
-     class_weight_power: 1, consistency_weight: 1, spatial_weight: 1, temporal_weight: 1, gpu_gib: 10}
-
-defaults:
-  {pseudo_label_weight: 0, confidence: 0.8, soft_labels: false, best_teacher: false, weak_teacher_view: false,
-   warmup: 0, patch_dropout: 0.5, vit_rate: 0.03, vit_head_rate: 0.3}
+method: null
+size: null
+device: null
 
 experiment:
   _target_: monai_ssl_plugin.bundle.TrainingRun
   job: classification
 options: $@experiment.options
 plan: $@experiment.plan
+task: $@experiment.task
 
 network_def:
   _target_: monai_ssl_plugin.networks.image_classifier
@@ -164,7 +82,7 @@ loss:
   soft_labels: $@options.soft_labels
 
 train:
-  images: $@experiment.task.dataset(@experiment.cases.labeled() + @experiment.unlabeled)
+  images: $@task.dataset(@experiment.cases.labeled() + @experiment.unlabeled)
   dataset:
     _target_: monai_ssl_plugin.data.TargetDataset
     images: "@train#images"
@@ -180,11 +98,11 @@ train:
     unlabeled_from: $int(@options.warmup * @options.epochs * @options.steps_per_epoch)
     seed: $@options.seed
   dataloader:
-    _target_: torch.utils.data.DataLoader
+    _target_: monai_ssl_plugin.data.epoch_loader
     dataset: "@train#dataset"
     batch_sampler: "@train#sampler"
     num_workers: $@options.num_workers
-    pin_memory: $@options.device.type == 'cuda'
+    device: $@options.device
   augment:
     _target_: monai.transforms.Compose
     transforms:
@@ -243,19 +161,10 @@ train:
     decollate: false
 
 validate:
-  dataset: $@experiment.task.dataset(@experiment.cases.labeled('val'))
-  inferer:
-    _target_: monai_ssl_plugin.inferers.FlipAverager
-    multi_label: $@plan.multi_label
-    amp: $@options.amp
-  evaluator:
-    _target_: monai_ssl_plugin.inferers.CaseEvaluator
-    dataset: "@validate#dataset"
-    network: $@teacher.network
-    inferer: "@validate#inferer"
-    device: $@options.device
-    batch_size: $@experiment.task.batch_size
+  inferer: $monai_ssl_plugin.inferers.with_views(@inferer, 1)
+  evaluator: $@experiment.evaluator(@teacher.network, @validate#inferer)
 
+# Training writes this one into the run's evaluation and inference configs.
 inferer:
   _target_: monai_ssl_plugin.inferers.FlipAverager
   multi_label: $@plan.multi_label

@@ -1,8 +1,8 @@
 """Single-label and multi-label classification."""
 
 from collections.abc import Sequence
-from pathlib import Path
-from typing import Any
+from copy import copy
+from typing import Any, Self
 
 import numpy as np
 import torch
@@ -10,11 +10,10 @@ import torch
 from monai_ssl_plugin.cases.case import Case, Cohort
 from monai_ssl_plugin.cases.layouts.case_table import NO_FINDING
 from monai_ssl_plugin.errors import InputError
-from monai_ssl_plugin.files import write_csv
 from monai_ssl_plugin.inferers.classifier import grad_cam
+from monai_ssl_plugin.jobs.classification.options import ClassificationOptions
 from monai_ssl_plugin.jobs.classification.plan import ClassificationPlan, plan_classification
-from monai_ssl_plugin.jobs.options import ClassificationOptions
-from monai_ssl_plugin.jobs.task import Task
+from monai_ssl_plugin.jobs.task import Figures, Task
 from monai_ssl_plugin.metrics.classes import choose_thresholds, class_metrics, decide, entropy
 from monai_ssl_plugin.report.classes import TITLES, class_section, overlay, with_interval
 from monai_ssl_plugin.report.page import Section
@@ -23,21 +22,36 @@ SHOWN = 6
 
 
 class ClassificationTask(Task):
-    job = "classification"
-    options_type = ClassificationOptions
     plan_type = ClassificationPlan
     score_name = "auc"
     batch_size = 32
     resamples = 200
     plan: ClassificationPlan
+    _owners: dict[Case, Self] = {}
 
     @classmethod
     def make_plan(cls, cohort: Cohort, options: ClassificationOptions) -> ClassificationPlan:
         return plan_classification(cohort, options.image_size, options.volume_size, options.flips, options.modality)
 
-    @property
-    def thresholds(self) -> list[float] | None:
-        return (self.plan.thresholds or [0.5] * len(self.plan.classes)) if self.plan.multi_label else None
+    def thresholds(self, cases: Sequence[Case]) -> Any:
+        """A row for each case, or None if a case has one label."""
+        if not self.plan.multi_label:
+            return None
+        plans = [self._owners.get(case, self).plan for case in cases]
+        return np.array([plan.thresholds or [0.5] * len(plan.classes) for plan in plans])
+
+    def joined(self, members: Sequence[Self]) -> Self:
+        task = copy(super().joined(members))
+        if any(member.plan.multi_label != self.plan.multi_label for member in members):
+            raise InputError("these runs can't be averaged: one gives a case one label, and another several")
+        if chosen := [member.plan.thresholds for member in members if member.plan.thresholds]:
+            task.plan = self.plan.model_copy(update={"thresholds": np.mean(chosen, axis=0).tolist()})
+        return task
+
+    def pooled(self, owners: dict[Case, Self]) -> Self:
+        task = copy(self)
+        task._owners = owners
+        return task
 
     def calibrate(self, cases: Sequence[Case], predictions: Sequence[np.ndarray]) -> None:
         if self.plan.multi_label:
@@ -50,32 +64,36 @@ class ClassificationTask(Task):
         truth, patients = self.plan.truth(cases), [case.patient for case in cases]
         resamples = self.resamples * intervals
         return class_metrics(
-            truth, np.array(predictions), self.plan.classes, patients, self.thresholds, False, resamples
+            truth, np.array(predictions), self.plan.classes, patients, self.thresholds(cases), False, resamples
         )
 
-    def headline(self, metrics: dict[str, Any]) -> dict[str, tuple[float | None, list[float] | None]]:
+    def headline(self, metrics: dict[str, Any]) -> Figures:
         return {TITLES[name]: with_interval(metrics, name) for name in ("auc", "balanced_accuracy", "accuracy")}
 
-    def answers(self, predictions: Sequence[np.ndarray]) -> list[str]:
+    def decisions(self, cases: Sequence[Case], predictions: Sequence[np.ndarray]) -> list[str]:
         names = np.array(self.plan.classes)
-        return ["|".join(names[row]) or NO_FINDING for row in decide(np.array(predictions), self.thresholds)]
+        return ["|".join(names[row]) or NO_FINDING for row in decide(np.array(predictions), self.thresholds(cases))]
 
-    def write_predictions(self, path: Path, cases: Sequence[Case], predictions: Sequence[np.ndarray]) -> None:
-        rows = zip(cases, self.answers(predictions), np.array(predictions, float).round(7).tolist(), strict=True)
-        header = ["id", "prediction", *(f"p_{name}" for name in self.plan.classes)]
-        write_csv(path, header, ([case.id, answer, *scores] for case, answer, scores in rows))
+    @property
+    def columns(self) -> list[str]:
+        return ["id", "prediction", *(f"p_{name}" for name in self.plan.classes)]
+
+    def rows(self, case: Case, prediction: np.ndarray) -> list[list[Any]]:
+        return [[case.id, *self.decisions([case], [prediction]), *prediction.astype(float).round(7).tolist()]]
 
     def sections(
         self,
         cases: Sequence[Case],
         predictions: Sequence[np.ndarray],
         metrics: dict[str, Any],
-        network: torch.nn.Module,
+        network: torch.nn.Module | None,
     ) -> list[Section]:
-        scores, dataset, answers = np.array(predictions), self.dataset(cases), self.answers(predictions)
+        scores, dataset, answers = np.array(predictions), self.dataset(cases), self.decisions(cases, predictions)
         by_error = np.abs(scores - self.plan.truth(cases)).sum(1).argsort()
         best_of_class = {cases[index].labels: index for index in by_error[::-1]}
         sections = [class_section("Classes", metrics)]
+        if network is None:
+            return sections
         for title, chosen in {
             "best": list(best_of_class.values())[:SHOWN],
             "worst": by_error[::-1][:SHOWN].tolist(),
@@ -106,5 +124,8 @@ class ClassificationTask(Task):
     def draw_labels(self, cases: Sequence[Case]) -> list[tuple[str, str]]:
         return [(overlay(self.plan.decode(case)), f"{case.id}: {'|'.join(case.labels)}") for case in cases]
 
-    def network_format(self) -> tuple[list[int], int]:
-        return [self.plan.in_channels, *self.plan.shape], len(self.plan.classes)
+    def network_format(self) -> tuple[list[int], list[str], list[str]]:
+        colors = [
+            color for depth in self.plan.depths for color in (["red", "green", "blue"] if depth == 3 else ["gray"])
+        ]
+        return self.plan.shape, colors or [window.modality for window in self.plan.windows], self.plan.classes

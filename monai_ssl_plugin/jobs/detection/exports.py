@@ -1,45 +1,83 @@
 """What inference writes for other tools, and for the next round of training."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Sequence
+
+import numpy as np
 
 from monai_ssl_plugin.cases.case import Case
 from monai_ssl_plugin.data.volume_prep import read_channels
+from monai_ssl_plugin.errors import InputError
 from monai_ssl_plugin.files import write_csv
 from monai_ssl_plugin.formats import markups
 from monai_ssl_plugin.formats.images import image_name
 from monai_ssl_plugin.formats.marks import Marks
 from monai_ssl_plugin.jobs.detection import nndetection
+from monai_ssl_plugin.jobs.detection.options import DetectionPredictionOptions
 from monai_ssl_plugin.jobs.detection.plan import DetectionPlan
-from monai_ssl_plugin.jobs.options import Options
+from monai_ssl_plugin.jobs.task import Exports
 from monai_ssl_plugin.progress import log
 
+SELECTED = "selected/cases.csv"
 
-def export_detections(
-    found: Mapping[Case, Marks], labeled: Sequence[Case], plan: DetectionPlan, options: Options
-) -> None:
+
+class DetectionExports(Exports):
     """
     Args:
+        cases: those that will be predicted.
         labeled: the cases that keep their true lesions in an exported task.
     """
-    folder = options.output_dir
-    sure = {case: marks[marks.scores > options.select_above] for case, marks in found.items()}
-    selected = {case: marks for case, marks in sure.items() if len(marks)}
-    columns = ["image"] if len(plan.channels) == 1 else [f"image_{name}" for name in plan.channels]
-    rows = ([case.id, case.patient, *(path.resolve() for path in case.images.values())] for case in selected)
-    write_csv(folder / "selected/cases.csv", ["id", "patient", *columns], rows)
-    log.info(f"{len(selected)} scans have a detection above {options.select_above}: {folder / 'selected'}")
-    if "slicer" in options.exports:
-        counts = Counter(image_name(case.path) for case in found)
-        for case, marks in found.items():
-            name = image_name(case.path) if counts[image_name(case.path)] == 1 else case.id
-            markups.write_markups(folder / "slicer", name, marks[marks.scores > options.show_above])
-    classes = plan.classes
-    if "nndetection" in options.exports:
-        for name, (case, marks) in zip(nndetection.case_names(list(found)), found.items(), strict=True):
-            nndetection.write_boxes(folder / f"nndetection/{name}_boxes.pkl", case, marks, classes)
-    if "nndetection_task" in options.exports:
-        lesions = {case: case.lesions for case in labeled} | selected
-        classes = list(dict.fromkeys([*classes, *(name for case in labeled for name in case.lesions.labels)]))
-        modalities = [window.modality for window in plan.windows]
-        nndetection.write_task(folder, lesions, classes, modalities, lambda case: read_channels(case, plan.channels))
+
+    def __init__(
+        self,
+        plan: DetectionPlan,
+        options: DetectionPredictionOptions,
+        cases: Sequence[Case],
+        labeled: Sequence[Case],
+        as_marks: Callable[[Case, np.ndarray], Marks],
+    ) -> None:
+        self.plan, self.options, self.folder = plan, options, options.output_dir
+        self.labeled, self.as_marks = labeled, as_marks
+        self.file_names = Counter(image_name(case.path) for case in cases)
+        self.nndetection_names = dict(zip(cases, nndetection.case_names(cases), strict=True))
+        self.selected: dict[Case, Marks] = {}
+
+    def begin(self, is_reused: bool) -> None:
+        task = self.folder / nndetection.TASK_NAME
+        if "nndetection_task" in self.options.exports and task.exists():
+            raise InputError(f"{task} exists already. Remove it, or choose another output_dir")
+        earlier = [*self.folder.glob("nndetection/*_boxes.pkl"), *self.folder.glob(SELECTED)]
+        if earlier and not is_reused:
+            raise InputError(
+                f"{earlier[0]} is not from an earlier inference, and may be lost. Choose another output_dir"
+            )
+        markups.remove_exported(self.folder / "slicer")
+        for path in earlier:
+            path.unlink()
+
+    def add(self, case: Case, prediction: np.ndarray) -> None:
+        marks, options = self.as_marks(case, prediction), self.options
+        if len(sure := marks[marks.scores > options.select_above]):
+            self.selected[case] = sure
+        if "slicer" in options.exports:
+            name = image_name(case.path) if self.file_names[image_name(case.path)] == 1 else case.id
+            markups.write_markups(self.folder / "slicer", name, marks[marks.scores > options.show_above])
+        if "nndetection" in options.exports:
+            path = self.folder / f"nndetection/{self.nndetection_names[case]}_boxes.pkl"
+            nndetection.write_boxes(path, case, marks, self.plan.classes)
+
+    def finish(self) -> None:
+        plan, folder = self.plan, self.folder
+        columns = ["image"] if len(plan.channels) == 1 else [f"image_{name}" for name in plan.channels]
+        rows = ([case.id, case.patient, *(path.resolve() for path in case.images.values())] for case in self.selected)
+        write_csv(folder / SELECTED, ["id", "patient", *columns], rows)
+        log.info(
+            f"{len(self.selected)} scans have a detection above {self.options.select_above}: {folder / 'selected'}"
+        )
+        if "nndetection_task" in self.options.exports:
+            lesions = {case: case.lesions for case in self.labeled} | self.selected
+            classes = list(dict.fromkeys([*plan.classes, *(name for c in self.labeled for name in c.lesions.labels)]))
+            modalities = [window.modality for window in plan.windows]
+            nndetection.write_task(
+                folder, lesions, classes, modalities, lambda case: read_channels(case, plan.channels)
+            )

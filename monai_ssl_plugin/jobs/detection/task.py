@@ -1,21 +1,22 @@
 """Lesion detection."""
 
 from collections.abc import Sequence
-from pathlib import Path
-from typing import Any
+from dataclasses import replace
+from typing import Any, Self
 
 import numpy as np
 import torch
 
 from monai_ssl_plugin.cases.case import Case, Cohort
-from monai_ssl_plugin.formats.annotations import write_detections
-from monai_ssl_plugin.formats.marks import Marks
+from monai_ssl_plugin.formats.annotations import CENTER, SIZE
+from monai_ssl_plugin.formats.marks import DEFAULT_LABEL, Marks
+from monai_ssl_plugin.geometry.fusion import fuse_detections
 from monai_ssl_plugin.jobs.detection import report as figures
 from monai_ssl_plugin.jobs.detection import scores
-from monai_ssl_plugin.jobs.detection.exports import export_detections
+from monai_ssl_plugin.jobs.detection.exports import DetectionExports
+from monai_ssl_plugin.jobs.detection.options import DetectionOptions
 from monai_ssl_plugin.jobs.detection.plan import DetectionPlan, plan_detection
-from monai_ssl_plugin.jobs.options import DetectionOptions
-from monai_ssl_plugin.jobs.task import Task
+from monai_ssl_plugin.jobs.task import Exports, Figures, Task
 from monai_ssl_plugin.metrics.classes import entropy
 from monai_ssl_plugin.report.page import Section
 
@@ -23,8 +24,6 @@ DOUBTED_DETECTIONS = DRAWN_LESIONS = 3
 
 
 class DetectionTask(Task):
-    job = "detection"
-    options_type = DetectionOptions
     plan_type = DetectionPlan
     score_name = "cpm"
     batch_size = 1
@@ -35,6 +34,11 @@ class DetectionTask(Task):
     def make_plan(cls, cohort: Cohort, options: DetectionOptions) -> DetectionPlan:
         shape = options.patch_size, len(options.widths), options.anchors_per_cell
         return plan_detection(cohort.labeled(), *shape, options.spacing, options.modality)
+
+    def conform(self, cases: Sequence[Case]) -> None:
+        if self.plan.classes == [DEFAULT_LABEL]:
+            for case in cases:
+                case.lesions = replace(case.lesions, labels=np.full(len(case.lesions), DEFAULT_LABEL, object))
 
     def marks(self, case: Case, rows: np.ndarray) -> Marks:
         """A ``TiledDetector``'s rows in LPS millimeters."""
@@ -48,18 +52,38 @@ class DetectionTask(Task):
     def key_score(self, metrics: dict[str, Any]) -> float | None:
         return scores.key_score(metrics)
 
-    def headline(self, metrics: dict[str, Any]) -> dict[str, tuple[float | None, list[float] | None]]:
+    def headline(self, metrics: dict[str, Any]) -> Figures:
         return scores.headline(metrics)
 
-    def write_predictions(self, path: Path, cases: Sequence[Case], predictions: Sequence[np.ndarray]) -> None:
-        write_detections(path, ((c.id, self.marks(c, rows)) for c, rows in zip(cases, predictions, strict=True)))
+    @property
+    def columns(self) -> list[str]:
+        return ["seriesuid", *CENTER, "probability", "label", *SIZE]
+
+    def rows(self, case: Case, prediction: np.ndarray) -> list[list[Any]]:
+        marks = self.marks(case, prediction)
+        parts = marks.centers.round(3).tolist(), marks.scores.round(6).tolist(), marks.lps_sizes.round(3).tolist()
+        return [
+            [case.id, *center, score, label, *size]
+            for label, center, score, size in zip(marks.labels, *parts, strict=True)
+        ]
+
+    def answer(self, case: Case, prediction: np.ndarray) -> list[dict[str, Any]]:
+        return [dict(zip(self.columns, row, strict=True)) for row in self.rows(case, prediction)]
+
+    def adopt(self, case: Case, prediction: np.ndarray, member: Self) -> np.ndarray:
+        if member.plan.spacing == self.plan.spacing:
+            return prediction
+        return np.c_[self.plan.boxes(case, member.marks(case, prediction)), prediction[:, 6:]].astype(np.float32)
+
+    def merge(self, predictions: Sequence[np.ndarray]) -> np.ndarray:
+        return fuse_detections(predictions)
 
     def sections(
         self,
         cases: Sequence[Case],
         predictions: Sequence[np.ndarray],
         metrics: dict[str, Any],
-        network: torch.nn.Module,
+        network: torch.nn.Module | None,
     ) -> list[Section]:
         marks = [self.marks(case, rows) for case, rows in zip(cases, predictions, strict=True)]
         return [figures.froc_section(metrics), *figures.finding_sections(self.dataset(cases), self.plan, marks)]
@@ -68,9 +92,12 @@ class DetectionTask(Task):
         # The long tail of faint detections would only measure the scan's size.
         return entropy(prediction[:DOUBTED_DETECTIONS, 6], independent=True)
 
-    def export(self, cases: Sequence[Case], predictions: Sequence[np.ndarray], labeled: Sequence[Case]) -> None:
-        found = {case: self.marks(case, rows) for case, rows in zip(cases, predictions, strict=True)}
-        export_detections(found, labeled, self.plan, self.options)
+    @property
+    def exports_labels(self) -> bool:
+        return "nndetection_task" in self.options.exports
+
+    def exports(self, cases: Sequence[Case], labeled: Sequence[Case]) -> Exports:
+        return DetectionExports(self.plan, self.options, cases, labeled, self.marks)
 
     def draw_labels(self, cases: Sequence[Case]) -> list[tuple[str, str]]:
         scans, pictures = self.dataset(cases), []
@@ -80,5 +107,6 @@ class DetectionTask(Task):
                 pictures.append((figures.draw_mark(voxels, box), f"{case.id}: {label}, {size:.0f} mm"))
         return pictures
 
-    def network_format(self) -> tuple[list[int], int]:
-        return [len(self.plan.windows), *[self.plan.patch_size] * 3], len(self.plan.classes) + 6
+    def network_format(self) -> tuple[list[int], list[str], list[str]]:
+        boxes = [f"{part} along axis {axis}" for part in ("offset", "log size") for axis in range(3)]
+        return [self.plan.patch_size] * 3, [w.modality for w in self.plan.windows], [*self.plan.classes, *boxes]

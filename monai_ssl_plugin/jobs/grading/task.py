@@ -9,10 +9,9 @@ import torch
 
 from monai_ssl_plugin.cases.case import MODALITIES, Case, Cohort
 from monai_ssl_plugin.errors import InputError
-from monai_ssl_plugin.files import write_csv
+from monai_ssl_plugin.jobs.grading.options import GradingOptions
 from monai_ssl_plugin.jobs.grading.plan import BagDataset, GradingPlan, hide_modalities, plan_grading
-from monai_ssl_plugin.jobs.options import GradingOptions
-from monai_ssl_plugin.jobs.task import Task
+from monai_ssl_plugin.jobs.task import Figures, Task
 from monai_ssl_plugin.metrics.classes import class_metrics, entropy
 from monai_ssl_plugin.report.classes import TITLES, class_section, overlay, with_interval
 from monai_ssl_plugin.report.page import Section
@@ -21,8 +20,6 @@ VIEWS = ("both", *MODALITIES)
 
 
 class GradingTask(Task):
-    job = "grading"
-    options_type = GradingOptions
     plan_type = GradingPlan
     score_name = "auc"
     batch_size = 16
@@ -44,6 +41,11 @@ class GradingTask(Task):
         sizes = options.model_dump(include={"image_size", "tiles", "tile_mpp", "slide_mpp"})
         return plan_grading(cohort, options.grades, options.flips, options.modality, **sizes)
 
+    def case_of(self, images: dict[str, Path]) -> Case:
+        if not images.keys() <= set(MODALITIES):
+            raise InputError("grading takes radiology=, pathology= or both")
+        return Case("", {name: images[name] for name in MODALITIES if name in images})
+
     def dataset(self, cases: Sequence[Case]) -> BagDataset:
         self.plan.slide_mpp = self.options.slide_mpp or self.plan.slide_mpp
         return BagDataset(cases, self.plan, self.options.cache_dir)
@@ -64,7 +66,7 @@ class GradingTask(Task):
         scores = [metrics[view]["auc"] for view in VIEWS if metrics[view]["auc"] is not None]
         return sum(scores) / len(scores) if scores else None
 
-    def headline(self, metrics: dict[str, Any]) -> dict[str, tuple[float | None, list[float] | None]]:
+    def headline(self, metrics: dict[str, Any]) -> Figures:
         titles = {name: TITLES[name] for name in ("auc", "balanced_accuracy")} | {"kappa": "Weighted kappa"}
         return {
             f"{t}, {view}": with_interval(metrics[view], n)
@@ -73,20 +75,20 @@ class GradingTask(Task):
             if n in metrics[view]
         }
 
-    def write_predictions(self, path: Path, cases: Sequence[Case], predictions: Sequence[np.ndarray]) -> None:
-        classes = self.plan.classes
-        rows = (
-            [case.id, classes[scores[0].argmax()], *scores[0].astype(float).round(7).tolist(), "+".join(case.images)]
-            for case, scores in zip(cases, predictions, strict=True)
-        )
-        write_csv(path, ["id", "prediction", *(f"p_{name}" for name in classes), "modalities"], rows)
+    @property
+    def columns(self) -> list[str]:
+        return ["id", "prediction", *(f"p_{name}" for name in self.plan.classes), "modalities"]
+
+    def rows(self, case: Case, prediction: np.ndarray) -> list[list[Any]]:
+        scores = prediction[0].astype(float)
+        return [[case.id, self.plan.classes[scores.argmax()], *scores.round(7).tolist(), "+".join(case.images)]]
 
     def sections(
         self,
         cases: Sequence[Case],
         predictions: Sequence[np.ndarray],
         metrics: dict[str, Any],
-        network: torch.nn.Module,
+        network: torch.nn.Module | None,
     ) -> list[Section]:
         titles = "From both modalities", "From radiology alone", "From pathology alone"
         return [
@@ -102,5 +104,6 @@ class GradingTask(Task):
         firsts = (np.concatenate(np.split(self.plan.decode(case)[:, 0], 2), axis=2) for case in cases)
         return [(overlay(pair), f"{case.id}: {case.labels[0]}") for case, pair in zip(cases, firsts, strict=True)]
 
-    def network_format(self) -> tuple[list[int], int]:
-        return [6, 1, self.plan.image_size, self.plan.image_size], len(self.plan.classes)
+    def network_format(self) -> tuple[list[int], list[str], list[str]]:
+        channels = [f"{name}, {color}" for name in MODALITIES for color in ("red", "green", "blue")]
+        return [1, self.plan.image_size, self.plan.image_size], channels, self.plan.classes

@@ -1,0 +1,1 @@
+"""A run, on plain values: no module here knows MONAI's config parser."""

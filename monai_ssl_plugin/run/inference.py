@@ -1,0 +1,90 @@
+"""Predicting new cases with a trained bundle."""
+
+from monai_ssl_plugin import distributed
+from monai_ssl_plugin.cases.case import Case
+from monai_ssl_plugin.cases.checks import describe, inspect_cases, repeated_ids
+from monai_ssl_plugin.cases.cohort import read_checked
+from monai_ssl_plugin.cases.layouts import read_cases
+from monai_ssl_plugin.errors import InputError, ProblemsError, as_cause, refuse
+from monai_ssl_plugin.files import append_csv, write_csv
+from monai_ssl_plugin.inferers.evaluator import CaseEvaluator, Outcomes
+from monai_ssl_plugin.jobs.task import Task
+from monai_ssl_plugin.progress import log
+from monai_ssl_plugin.run.trained import data_source
+
+PREDICTIONS, FAILURES, LABEL_NEXT = TABLES = "predictions.csv", "failures.csv", "label_next.csv"
+
+
+class NewCases:
+    """The cases to predict. Results are written as they come, and a case that fails is a row of failures.csv."""
+
+    def __init__(self, task: Task) -> None:
+        self.task, self.folder, task.is_scored = task, task.options.output_dir, False
+        distributed.start(task.options.device)
+        source = data_source(task, labels=task.exports_labels)
+        self._labeled: list[Case] = []
+        self._unreadable: dict[str, str] = {}
+        if source.labels:
+            cases, problems = read_checked(source, task.options.unlabeled_dir)
+            refuse(problems)
+            task.conform(cases)
+            self._labeled = [case for case in cases if case.labeled]
+            held_out = {case.patient for case in cases if case.split == "test"}
+            cases = [case for case in cases if not case.labeled and case.patient not in held_out]
+            if not cases:
+                raise InputError(
+                    f"{source.path} has no unlabeled scan to give pseudo-labels. Add some: --unlabeled_dir"
+                )
+        else:
+            cases = read_cases(source)
+            refuse(source.problems + repeated_ids(cases))
+            self._unreadable = inspect_cases(cases, source.job)
+        self.dataset = task.dataset([case for case in cases if case.id not in self._unreadable])
+
+    def predict(self, evaluator: CaseEvaluator) -> None:
+        self._cases, self._exports = evaluator.dataset.cases, self.task.exports(evaluator.dataset.cases, self._labeled)
+        self._failures: dict[str, str] = {}
+        self._doubts: dict[str, float] = {}
+        distributed.on_first_rank(self._begin)
+        evaluator.stream(self._take)
+        try:
+            distributed.on_first_rank(self._finish)
+        finally:
+            distributed.stop()
+
+    def _begin(self) -> None:
+        """Nothing of an earlier run may pass for a result of this one."""
+        self._exports.begin(is_reused=any((self.folder / name).exists() for name in TABLES))
+        for name in TABLES:
+            (self.folder / name).unlink(missing_ok=True)
+        for name, cause in self._unreadable.items():
+            self._fail(name, cause)
+
+    def _take(self, outcomes: Outcomes) -> None:
+        found = {self._cases[index]: outcome for index, outcome in outcomes.items() if not isinstance(outcome, str)}
+        if found:
+            rows = (row for case, prediction in found.items() for row in self.task.rows(case, prediction))
+            append_csv(self.folder / PREDICTIONS, self.task.columns, rows)
+        for index, outcome in outcomes.items():
+            case = self._cases[index]
+            if isinstance(outcome, str):
+                self._fail(case.id, outcome)
+                continue
+            self._doubts[case.id] = round(self.task.doubt(outcome), 4)
+            try:
+                self._exports.add(case, outcome)
+            except Exception as error:
+                self._fail(case.id, f"it was predicted, but not exported: {as_cause(error)}")
+
+    def _fail(self, name: str, cause: str) -> None:
+        self._failures[name] = cause
+        append_csv(self.folder / FAILURES, ["id", "cause"], [[name, cause]])
+
+    def _finish(self) -> None:
+        if self._doubts:
+            write_csv(self.folder / LABEL_NEXT, ["id", "doubt"], sorted(self._doubts.items(), key=lambda row: -row[1]))
+            log.info(f"Predictions for {len(self._doubts)} cases: {(self.folder / PREDICTIONS).resolve()}")
+            self._exports.finish()
+        if self._failures:
+            listed = ProblemsError(describe(self._failures))
+            raise InputError(f"not every case was predicted (see {self.folder / FAILURES}). {listed}")
