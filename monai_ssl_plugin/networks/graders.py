@@ -77,28 +77,24 @@ class BagEncoder(nn.Module):
         nn.init.zeros_(self.attention.weight)
 
     def forward(self, bags: torch.Tensor, dense: bool = False) -> torch.Tensor:
-        """From ``(patients, 3, tiles, height, width)``. A patient with no tile gets zeros.
+        """From ``(patients, 3, tiles, height, width)``. The map of a patient with no tile means nothing.
 
         Args:
             dense: every tile is known to be present, so the host needn't wait for the device to find them.
         """
         tiles = bags.transpose(1, 2)
         present = tiles[:, :, 0, 0, 0] >= 0
-        if dense:
-            maps = self._encode(tiles.flatten(0, 1))
-        else:
-            rows, count = chosen_rows(present.flatten()), tiles.shape[1]
-            maps = put_rows(self._encode(tiles[rows // count, rows % count]), rows, present.flatten())
-        maps = maps.unflatten(0, present.shape)
+        rows = torch.arange(present.numel(), device=bags.device) if dense else chosen_rows(present.flatten())
+        if rows.shape[0] == 0:
+            return bags.new_zeros([bags.shape[0]] + self.shape)  # noqa: RUF005 (TorchScript has no unpacking)
+        encoded = self._encode(tiles[rows // tiles.shape[1], rows % tiles.shape[1]])
+        maps = (encoded if dense else put_rows(encoded, rows, present.numel())).unflatten(0, present.shape)
         # A finite floor, or a patient with no tile would get NaN.
         scores = self.attention(maps.mean([3, 4]))[:, :, 0].masked_fill(~present, -1e4)
         return (maps * scores.softmax(1)[:, :, None, None, None].to(maps.dtype)).sum(1)
 
     def _encode(self, tiles: torch.Tensor) -> torch.Tensor:
-        count = tiles.shape[0]
-        if count == 0:
-            return tiles.new_zeros([0] + self.shape)  # noqa: RUF005 (TorchScript has no unpacking)
-        if self.training and count == 1:
+        if self.training and tiles.shape[0] == 1:
             return self.encoder(tiles.repeat(2, 1, 1, 1))[:1]  # BatchNorm refuses a single value
         return self.encoder(tiles.contiguous(memory_format=torch.channels_last))
 
@@ -157,7 +153,9 @@ class Grader(nn.Module):
         rows = chosen_rows(wanted)
         cases, paths = rows // 3, rows % 3
         shown = present[cases] & torch.stack([paths != 2, paths != 1], 1)
-        logits = put_rows(self.fuse([side[cases] for side in features], shown), rows, wanted).unflatten(0, [-1, 3])
+        logits = put_rows(self.fuse([side[cases] for side in features], shown), rows, wanted.numel()).unflatten(
+            0, [-1, 3]
+        )
         if averages:
             logits[:, 0] = torch.where(complete, logits.mean(1), logits[:, 0])
         return logits
@@ -261,7 +259,7 @@ class MGIMLGrader(Grader):
                 return self.complete(features, side)
             rows = chosen_rows(needed)
             if rows.shape[0] > 0:
-                return put_rows(self.complete(features[rows], side), rows, needed)
+                return put_rows(self.complete(features[rows], side), rows, needed.numel())
         return features.new_zeros(1)
 
 

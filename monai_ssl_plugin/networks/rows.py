@@ -14,8 +14,8 @@ def chosen_rows(wanted: torch.Tensor) -> torch.Tensor:
     return wanted.nonzero()[:, 0]
 
 
-def put_rows(values: torch.Tensor, rows: torch.Tensor, wanted: torch.Tensor) -> torch.Tensor:
-    """The results for ``chosen_rows(wanted)`` in their places, with zeros in the others."""
-    whole = values.new_zeros([wanted.shape[0]] + list(values.shape[1:]))  # noqa: RUF005 (TorchScript has no unpacking)
-    whole[rows] = torch.where(wanted[rows].view([-1] + [1] * (values.dim() - 1)), values, 0)
+def put_rows(values: torch.Tensor, rows: torch.Tensor, count: int) -> torch.Tensor:
+    """The results for ``chosen_rows`` in their places among ``count`` rows. The others are finite, and mean nothing."""
+    whole = values.new_zeros([count] + list(values.shape[1:]))  # noqa: RUF005 (TorchScript has no unpacking)
+    whole[rows] = values
     return whole
