@@ -9,9 +9,9 @@ from pathlib import Path
 import torch
 
 from benchmarks import interfaces, parts, training
-from benchmarks.timing import Contest, Setting, measure
+from benchmarks.timing import Contest, Setting, measure, measure_in_turns
 
-TARGETS: dict[Callable[[Setting], Contest], int] = {
+TARGETS: dict[Callable[[Setting], Contest], float] = {
     parts.patches: 10,
     parts.patches_at_our_rates: 10,
     parts.read_and_resample: 3,
@@ -20,7 +20,7 @@ TARGETS: dict[Callable[[Setting], Contest], int] = {
     parts.non_maximum_suppression: 20,
     parts.anchor_targets: 5,
     parts.whole_scan: 2,
-    training.detection_epoch: 2,
+    training.detection_epoch: 2.5,
     training.classification_epoch: 2,
     training.mgiml_step: 3,
 }
@@ -49,7 +49,7 @@ def main() -> None:
                             flush=True,
                         )
                     continue
-                ours, stock = measure(made.ours, arguments.device), measure(made.stock, arguments.device)
+                ours, stock = measure_in_turns([made.ours, made.stock], arguments.device)
                 made.check(ours.result, stock.result)
                 figures = (
                     f"{ours.seconds:.3g} | {stock.seconds:.3g} | {stock.seconds / ours.seconds:.1f}x | {TARGETS[work]}x"

@@ -2,8 +2,10 @@ import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
+from monai.data import MetaTensor
+from scipy.stats import kstest
 
-from monai_ssl_plugin import AnchorGrid, FocalMixStep, ObjectMixUp, nms
+from monai_ssl_plugin import AnchorGrid, FocalMixStep, ObjectMixUp, RandBatchIntensity, nms
 from monai_ssl_plugin.inferers.tiled_detector import NMS_IOU
 from monai_ssl_plugin.methods.focalmix import MAX_OBJECTS
 
@@ -66,3 +68,25 @@ def test_a_step_blends_lesions_and_never_ignored_regions():
     mixed, _ = FocalMixStep(ANCHORS, 1, None, torch.clone, image_mixup=False, eta=1e14)(batch)
     images[:, :, 1:4, 1:4, 1:4] = 0.5
     torch.testing.assert_close(mixed, images)
+
+
+def test_a_diverged_teacher_gives_no_object():
+    assert not FocalMixStep(ANCHORS, 1, None)._objects(torch.full((2, 7, 72), torch.nan), (8, 8, 8)).any()
+
+
+def test_object_mixup_takes_meta_tensors_and_empty_batches_and_refuses_missing_labels():
+    images, boxes = torch.rand(2, 1, 6, 6), torch.tensor([[[1, 1, 5, 5]]] * 2)
+    mixed = even_mixup()(MetaTensor(images), MetaTensor(boxes))
+    assert isinstance(mixed, MetaTensor) and torch.equal(mixed, even_mixup()(images, boxes))
+    assert torch.equal(even_mixup()(images, [[], []], [[], []]), images)
+    assert even_mixup()(images[:0], []).shape == (0, 1, 6, 6)
+    with pytest.raises(ValueError, match="a label for each"):
+        even_mixup()(images, boxes, [[0], []])
+
+
+def test_large_patches_get_independent_gaussian_noise():
+    images = torch.zeros(2, 1, 129, 129, 129)
+    noise = RandBatchIntensity(blur=0, contrast=0, brightness=0)(images).flatten(1)
+    noise = noise / noise.std(1, keepdim=True)
+    assert kstest(noise[0, -100_000:].numpy(), "norm").statistic < 0.01
+    assert torch.corrcoef(torch.cat([noise, noise.roll(1, 1), noise.roll(2**18, 1)])).triu(1).abs().max() < 0.005

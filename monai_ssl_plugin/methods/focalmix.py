@@ -138,8 +138,8 @@ class FocalMixStep(PrepareBatch, Randomizable):
         low, high, waiting, kept = boxes[:3], boxes[3:], scores >= self.confidence, []
         volumes = (high - low).prod(0)
         for _ in range(MAX_OBJECTS):
-            score, top = (scores * waiting).max(1, keepdim=True)
-            peak = rows.gather(2, top.expand(7, -1, -1)) * (score > 0)
+            score, top = scores.masked_fill(~waiting, 0).max(1, keepdim=True)
+            peak = rows.gather(2, top.expand(7, -1, -1)).masked_fill(score == 0, 0)
             shared = (high.minimum(peak[3:6]) - low.maximum(peak[:3])).clamp(min=0).prod(0)
             waiting = waiting & (shared <= NMS_IOU * (volumes + volumes.gather(1, top) - shared))
             kept.append(peak)

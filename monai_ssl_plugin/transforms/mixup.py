@@ -91,13 +91,16 @@ class ObjectMixUp(_MixUp):
         """
         if len(boxes) != len(images):
             raise ValueError(f"expected boxes for each of {len(images)} images, got {len(boxes)}")
-        corners = [torch.as_tensor(found).cpu().float().reshape(-1, 2 * images.ndim - 4) for found in boxes]
-        classes = [torch.as_tensor(found).cpu().long() for found in labels] if labels is not None else None
-        classes = classes or [torch.zeros(len(found), dtype=torch.long) for found in corners]
+        corners = [_on_host(found).reshape(-1, 2 * images.ndim - 4) for found in boxes]
+        classes = [found[:, 0] * 0 for found in corners] if labels is None else [_on_host(c).flatten() for c in labels]
+        if (counts := list(map(len, corners))) != list(map(len, classes)):
+            raise ValueError(f"expected a label for each of {counts} boxes, got {list(map(len, classes))}")
+        if not corners:
+            return _floating(images).clone()
         padded = pad_sequence(corners, batch_first=True)
         low, high = padded.round().chunk(2, dim=-1)
-        voxels = int((high.minimum(torch.tensor(images.shape[2:])) - low.clamp(min=0)).clamp(min=0).prod(-1).sum())
-        return self.blend(images, padded, pad_sequence(classes, batch_first=True), voxels)
+        seen = (high.minimum(torch.tensor(images.shape[2:])) - low.clamp(min=0)).clamp(min=0).long()
+        return self.blend(images, padded, pad_sequence(classes, batch_first=True), int(seen.prod(-1).sum()))
 
     def blend(self, images: torch.Tensor, boxes: torch.Tensor, labels: torch.Tensor, voxels: int) -> torch.Tensor:
         """The same for boxes that are on a device: the host reads no value, and no shape depends on one.
@@ -119,8 +122,9 @@ class ObjectMixUp(_MixUp):
         seen = (seen_high - seen_low).clamp(min=0)
         donors, shares = self._pair(((seen > 0) & (seen == high - low)).all(1), sent(labels, device).flatten())
         # Where many boxes overlap, their donors together get no more than the whole voxel.
-        overlap = (seen_low[:, None].maximum(seen_low) < seen_high[:, None].minimum(seen_high)).all(2)
-        shares = shares / (overlap * shares).sum(1).clamp(min=1)
+        lows, highs = (corner.view(len(mixed), 1, -1, len(shape)) for corner in (seen_low, seen_high))
+        overlap = (lows.maximum(lows.transpose(1, 2)) < highs.minimum(highs.transpose(1, 2))).all(3)
+        shares = shares / (overlap * shares.view(len(mixed), 1, -1)).sum(2).flatten().clamp(min=1)
 
         owner, place, listed = _list_voxels(seen.long() * (shares > 0)[:, None], voxels)
         zoom = (high - low)[donors] / (high - low).clamp(min=1)
@@ -145,10 +149,13 @@ class ObjectMixUp(_MixUp):
         """Each object's donor, drawn from the other whole ones of its class, and its share: 0 if there is none."""
         draws = np.stack([self.R.random_sample(len(labels)), 1 - self._own_shares(len(labels))])
         luck, shares = sent(draws, labels.device, torch.float32)
-        others = (whole & (labels[:, None] == labels)).fill_diagonal_(False).cumsum(1)
-        counts = others[:, -1]
-        chosen = (luck * counts).long().minimum(counts - 1)
-        return (others <= chosen[:, None]).sum(1), shares * (counts > 0)
+        # Sorted by class, with the cut objects last, an object's donors are one stretch, less its own place in it.
+        classes, order = torch.where(whole, labels.float(), torch.inf).sort(stable=True)
+        first, stop = (torch.searchsorted(classes, labels.float(), side=side) for side in ("left", "right"))
+        counts = stop - first - whole.long()
+        chosen = first + (luck * counts).long().minimum(counts - 1)
+        chosen = chosen + (whole & (chosen >= order.argsort()))
+        return order[chosen.clamp(min=0)], shares * (counts > 0)
 
 
 class _MixUpd(MapTransform, RandomizableTransform):
@@ -222,6 +229,10 @@ class ObjectMixUpd(_MixUpd):
 def _floating(batch: torch.Tensor) -> torch.Tensor:
     batch = torch.as_tensor(batch)
     return batch if batch.is_floating_point() else batch.float()
+
+
+def _on_host(values: Any) -> torch.Tensor:
+    return torch.as_tensor(values).as_subclass(torch.Tensor).float().cpu()
 
 
 def _rows(batch: torch.Tensor, rows: np.ndarray) -> torch.Tensor:
