@@ -9,7 +9,7 @@ import torch
 import torch.nn.functional as F
 
 from monai_ssl_plugin.cases.case import Case
-from monai_ssl_plugin.cases.checks import inspect_cases
+from monai_ssl_plugin.cases.checks import read_lesions
 from monai_ssl_plugin.data.volume_prep import Window
 from monai_ssl_plugin.formats.grid import Grid
 from monai_ssl_plugin.formats.marks import Marks
@@ -36,7 +36,7 @@ class Scan:
             voxels[tuple(map(slice, start, stop))] = 200
         write_volume(path, voxels, grid := Grid(shape, affine))
         case = Case(path.name, {"image": path}, labeled=True, lesions=Marks.in_grid(np.c_[low, high], grid))
-        assert not inspect_cases([case], "detection")
+        read_lesions(case)
         return cls(case)
 
     def entry(self) -> dict[str, Any]:

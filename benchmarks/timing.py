@@ -62,7 +62,9 @@ def _first_call(work: Callable[[], Any], device: torch.device) -> Measurement:
     return Measurement(seconds, peak, result)
 
 
-def measure_in_turns(works: Sequence[Callable[[], Any]], device: torch.device, budget: float = 6.0) -> list[Measurement]:
+def measure_in_turns(
+    works: Sequence[Callable[[], Any]], device: torch.device, budget: float = 6.0
+) -> list[Measurement]:
     """Each work's median time after a warm-up call, and the warm-up's peak memory above what was held before it.
 
     All warm up before any is timed, and then the one that has had the least time goes next. So they meet the same

@@ -18,9 +18,9 @@ from benchmarks import scans
 from benchmarks.stock_detection import retina_net, small_network, zoo_patches
 from benchmarks.timing import Contest, Setting
 from monai_ssl_plugin.cases.case import Case, Cohort
-from monai_ssl_plugin.cases.checks import inspect_cases
 from monai_ssl_plugin.inferers.precision import place
 from monai_ssl_plugin.jobs.classification.plan import plan_classification
+from monai_ssl_plugin.jobs.registry import find_job
 
 STEPS = 20
 
@@ -91,7 +91,7 @@ def classification_epoch(setting: Setting) -> Contest:
         cases.append(
             Case(str(k), {"image": setting.folder / f"{k}.jpg"}, split="train", labeled=True, labels=("ab"[k % 2],))
         )
-    inspect_cases(cases, "classification")
+    find_job("classification").reader.inspect(cases)
     plan = plan_classification(Cohort(cases), size, 0)
     images, network = ssl.CaseDataset(cases, plan, setting.folder), ssl.image_classifier("resnet18", plan.shape, 3, 2)
     images.fill_cache()

@@ -37,7 +37,7 @@ def build_parser() -> argparse.ArgumentParser:
     add("predictions", metavar="PREDICTIONS", type=Path)
     add("--annotations", required=True, type=Path)
     add("--excluded", type=Path, help="findings that count neither way")
-    add("--scans", type=Path, help="the scans to score, one id per line (default: those in PREDICTIONS)")
+    add("--scans", type=Path, help="the scans to score, one id per line (default: those in either table)")
 
     add = command("compare", "did the unlabeled data help? Train a baseline and methods", TRAINING_KEYS).add_argument
     add("name", metavar="NAME", help=NAME_HELP)

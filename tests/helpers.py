@@ -12,7 +12,6 @@ import pytest
 import SimpleITK as sitk
 from scipy.spatial.transform import Rotation
 
-from monai_ssl_plugin.cases.cohort import read_checked
 from monai_ssl_plugin.cases.layouts.source import Source
 from monai_ssl_plugin.errors import InputError
 from monai_ssl_plugin.jobs.registry import find_job
@@ -87,13 +86,13 @@ def write_rows(path, rows):
 
 def load(path, job, unlabeled_dir=None, **keys):
     """The cases by id, which must have no problem."""
-    cases, problems = read_checked(Source(path, job, **keys), unlabeled_dir)
+    cases, problems = find_job(job).reader.read_checked(Source(path, **keys), unlabeled_dir)
     assert problems == []
     return {case.id: case for case in cases}
 
 
 def problems_of(path, job, **keys):
-    return "\n".join(read_checked(Source(path, job, **keys))[1])
+    return "\n".join(find_job(job).reader.read_checked(Source(path, **keys))[1])
 
 
 def blank_scan(direction="plain", size=(36, 32, 24), spacing=(1.0, 1.0, 1.5), origin=(-120.0, 60.0, -300.0)):

@@ -94,5 +94,5 @@ def test_a_reused_folder_keeps_nothing_stale(ball_run, scans, tmp_path):
 
 def test_running_out_of_memory_in_training_names_the_key(tmp_path):
     greedy = {"imports": ["$import monai_ssl_plugin", "$import torch"], "loss": "$lambda *_: torch.empty(2**50)"}
-    with pytest.raises(InputError, match="ran out of memory. Lower --batch_size, which is 4"):
+    with pytest.raises(InputError, match=r"ran out of memory\. Lower --batch_size, which is 4"):
         train("focalmix", tmp_path, **greedy)

@@ -61,7 +61,7 @@ def test_an_unfinished_run_resumes_with_its_recorded_splits_and_options(tmp_path
     recorded = [row["split"] for row in read_rows(run / "eval/splits.csv")]
     edit_rows(run / "data/cases.csv", lambda rows: [row | {"split": ""} for row in rows])
     keys = read_json(run / "keys.json") | {"epochs": 3, "dataset_dir": run / "data"}
-    with pytest.raises(InputError, match="vit_rate was 0.04, and is now 0.03"):
+    with pytest.raises(InputError, match=r"vit_rate was 0\.04, and is now 0\.03"):
         train("stsc", run, vit_rate=0.03, **keys)
     train("stsc", run, **keys)
     assert [row["split"] for row in read_rows(run / "eval/splits.csv")] == recorded

@@ -8,18 +8,18 @@ import openpyxl
 import pytest
 from helpers import lesion_row, write_rows
 
-from monai_ssl_plugin.cases.layouts import read_cases
 from monai_ssl_plugin.cases.layouts.source import Source
 from monai_ssl_plugin.errors import InputError, refuse
 from monai_ssl_plugin.formats import tables
+from monai_ssl_plugin.jobs.registry import find_job
 
 NAMES = "abcd"
 
 
 def read(folder, job="classification", **keys):
     """The cases by id. No image is opened, so empty files do."""
-    source = Source(folder, job, **keys)
-    cases = read_cases(source)
+    source = Source(folder, **keys)
+    cases = find_job(job).reader.read(source)
     refuse(source.problems)
     return {case.id: case for case in cases}
 
@@ -289,7 +289,7 @@ def test_a_table_past_the_limit_is_refused_in_little_memory(tmp_path, write):
 def test_the_row_limit_is_exact(tmp_path, monkeypatch, end):
     monkeypatch.setattr(tables, "MAX_ROWS", 5)
     long_text(tmp_path, 5, end)
-    assert len(read_cases(Source(tmp_path, "classification"))) == 5
+    assert len(read(tmp_path)) == 5
     long_text(tmp_path, 6, end)
     with pytest.raises(InputError, match="limit of 5 rows"):
         read(tmp_path)

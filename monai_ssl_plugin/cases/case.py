@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING
 
 from monai_ssl_plugin.formats.grid import Grid
 from monai_ssl_plugin.formats.header import Header
@@ -12,7 +12,6 @@ from monai_ssl_plugin.formats.marks import NO_MARKS, Frame, Marks
 if TYPE_CHECKING:
     from monai_ssl_plugin.cases.masks import MaskLegend
 
-Job = Literal["detection", "classification", "grading"]
 SPLITS = ("train", "val", "test")
 """From the most exposed to a model to the least."""
 MODALITIES = ("radiology", "pathology")

@@ -5,35 +5,22 @@ from dataclasses import replace
 
 import numpy as np
 
-from monai_ssl_plugin.cases.case import Case, Job
-from monai_ssl_plugin.cases.mask_classes import settle_classes
+from monai_ssl_plugin.cases.case import Case
 from monai_ssl_plugin.errors import InputError
 from monai_ssl_plugin.formats.annotations import FRAMES, to_lps
 from monai_ssl_plugin.formats.header import Header
 from monai_ssl_plugin.formats.images import read_header
 from monai_ssl_plugin.formats.marks import Marks
 from monai_ssl_plugin.formats.masks import read_mask
-from monai_ssl_plugin.progress import attempt_all
 
 
-def inspect_cases(cases: list[Case], job: Job) -> dict[str, str]:
-    """Read each case's headers and bring its annotations into LPS. Returns the cause for each case that fails."""
-
-    def inspect(case: Case) -> None:
-        case.headers = {name: read_header(path) for name, path in case.images.items()}
-        if job == "detection":
-            read_lesions(case)
-        elif case.mask and "radiology" in case.images:
-            case.mask_header = read_header(case.mask)
-            check_mask(case.mask_header, case.header)
-
-    outcomes = attempt_all(inspect, cases, "Checking")
-    settle_classes(cases)
-    return {case.id: str(error) for case, error in zip(cases, outcomes, strict=True) if error}
+def read_headers(case: Case) -> None:
+    case.headers = {name: read_header(path) for name, path in case.images.items()}
 
 
 def read_lesions(case: Case) -> None:
-    """Detection's check of a case whose headers are read. Once all cases have had it, call ``settle_classes``."""
+    """Read a scan's headers, and bring its lesions into LPS. Once all cases have had it, call ``settle_classes``."""
+    read_headers(case)
     if any(header.grid is None for header in case.headers.values()):
         raise InputError("detection needs a 3D scan, but this image is 2D")
     if not (case.mask and case.legend):

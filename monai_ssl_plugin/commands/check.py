@@ -6,14 +6,11 @@ from typing import Any
 
 from monai_ssl_plugin.cases.case import SPLITS, Case, Cohort, class_names, untrained_classes
 from monai_ssl_plugin.cases.checks import describe
-from monai_ssl_plugin.cases.cohort import read_checked
-from monai_ssl_plugin.cases.layouts import guess_job
-from monai_ssl_plugin.cases.layouts.source import Source
 from monai_ssl_plugin.errors import InputError
 from monai_ssl_plugin.formats.images import read_image, tile_files
 from monai_ssl_plugin.formats.slides import is_slide
 from monai_ssl_plugin.jobs.job import Job
-from monai_ssl_plugin.jobs.registry import find_job
+from monai_ssl_plugin.jobs.registry import find_job, fitting_jobs
 from monai_ssl_plugin.progress import attempt_all
 from monai_ssl_plugin.report.page import Section, write_page
 from monai_ssl_plugin.run.options import refuse_unknown_keys, training_options
@@ -27,11 +24,13 @@ DRAWN_CASES = 48
 
 
 def main(arguments: Namespace) -> int:
-    job = find_job(arguments.bundle or guess_job(Source(arguments.data, "detection")))
+    job = find_job(arguments.bundle) if arguments.bundle else fitting_jobs(arguments.data)[0]
     refuse_unknown_keys(job.training_options, arguments.overrides)
     keys = arguments.overrides | {"output_dir": arguments.output.parent}
     options = training_options(job, keys)
-    cases, problems = read_checked(job.source(arguments.data, options), getattr(options, "unlabeled_dir", None))
+    cases, problems = job.reader.read_checked(
+        job.source(arguments.data, options), getattr(options, "unlabeled_dir", None)
+    )
     cohort, _ = new_splits(cases, options)
     if not problems and not cohort.labeled():
         problems.append(f"{arguments.data} has no labeled training case")

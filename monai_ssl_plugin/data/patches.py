@@ -131,7 +131,7 @@ class LesionPatches(torch.utils.data.Dataset):
         scan, point = (self.unlabeled if is_late_slot and self.unlabeled.scans else self.labeled).draw(rng)
         size = self.plan.patch_size
         is_crop = rng.random() >= self.resampled
-        to_scan = self._linear_map(rng, is_crop)
+        to_scan = self._linear_map(rng, is_crop, self.scans.cases[scan].excluded.region is None)
         if point is None:
             point = rng.uniform(0, self.shapes[scan])
         origin = point - to_scan @ rng.uniform(size / 16, size * 15 / 16, 3)
@@ -145,10 +145,10 @@ class LesionPatches(torch.utils.data.Dataset):
         cut = self.stores["image"].order(scan, origin, to_scan)
         return Patch(cut, boxes[touching], labels[touching], scan in self.annotations)
 
-    def _linear_map(self, rng: np.random.Generator, is_crop: bool) -> np.ndarray:
-        """From steps in the patch to steps in the scan."""
+    def _linear_map(self, rng: np.random.Generator, is_crop: bool, may_turn: bool) -> np.ndarray:
+        """From steps in the patch to steps in the scan. The boxes of an ignored region cover it only if upright."""
         # With its columns' signs drawn anew, the Q of a Gaussian matrix is uniform over rotations and reflections.
-        is_free = self.rotate and not is_crop
+        is_free = self.rotate and may_turn and not is_crop
         turn = np.linalg.qr(rng.normal(size=(3, 3)))[0] if is_free else np.eye(3)[rng.permutation(3)]
         zoom = 1 if is_crop else self.zoom
         return turn * rng.choice([-1, 1], 3) * zoom ** rng.uniform(-1, 1) * (zoom**0.3) ** rng.uniform(-1, 1, 3)

@@ -48,5 +48,5 @@ def class_weights(truth: np.ndarray, multi_label: bool, power: float) -> torch.T
     counts = truth.sum(0).clip(min=1)
     if multi_label:
         return torch.tensor(((len(truth) - counts).clip(min=1) / counts) ** power).float()
-    weights = counts**-power
+    weights = counts ** -float(power)
     return torch.tensor(weights / (truth @ weights).mean()).float()

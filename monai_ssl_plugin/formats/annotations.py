@@ -2,14 +2,13 @@
 
 from array import array
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Literal
 
 import numpy as np
 
 from monai_ssl_plugin.errors import InputError
-from monai_ssl_plugin.files import write_csv
 from monai_ssl_plugin.formats.grid import Grid
 from monai_ssl_plugin.formats.labels import read_classes
 from monai_ssl_plugin.formats.marks import DEFAULT_LABEL, Frame, Marks
@@ -89,16 +88,5 @@ def _size(row: Row, kind: Kind) -> list[float]:
 
 def to_lps(centers: np.ndarray, frame: Frame, grid: Grid) -> np.ndarray:
     if frame == "voxel":
-        return grid.to_world(centers[:, ::-1] + 0.5)
+        return grid.stored_to_world(centers[:, ::-1] + 0.5)
     return centers * [-1, -1, 1] if frame == "RAS" else centers
-
-
-def write_detections(path: Path, scans: Iterable[tuple[str, Marks]]) -> None:
-    rows = (
-        [scan, *center, round(float(score), 6), label, *size]
-        for scan, marks in scans
-        for center, score, label, size in zip(
-            marks.centers.round(3).tolist(), marks.scores, marks.labels, marks.lps_sizes.round(3).tolist(), strict=True
-        )
-    )
-    write_csv(path, ["seriesuid", *CENTER, "probability", "label", *SIZE], rows)

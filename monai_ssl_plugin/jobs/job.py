@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from monai_ssl_plugin.cases.layouts.source import Source
+from monai_ssl_plugin.cases.reader import Reader
 from monai_ssl_plugin.jobs.options import Options, TrainingOptions
 from monai_ssl_plugin.shipped import BUNDLES_FOLDER
 
@@ -15,9 +16,10 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Job:
-    name: Any
+    name: str
     bundle: str
     """Its folder in ``bundles/``."""
+    reader: Reader
     training_options: type[TrainingOptions]
     prediction_options: type[Options]
     import_task: Callable[[], type[Task]]
@@ -33,4 +35,4 @@ class Job:
 
     def source(self, path: Path, options: Options, labels: bool = True) -> Source:
         """The data, with those of the options that say how to read it."""
-        return Source(path, self.name, labels, **options.model_dump(include={field.name for field in fields(Source)}))
+        return Source(path, labels, **options.model_dump(include={field.name for field in fields(Source)}))

@@ -164,6 +164,11 @@ class SemiSupervisedOptions(PoolOptions, TrainingOptions):
         return self.labeled_fraction, self.unlabeled_fraction
 
 
+class SymmetryOptions(TrainingOptions):
+    symmetries: Literal["auto", "all", "none"] = "auto"
+    """Which turns and mirrorings keep the labels. `auto` works it out from the labeled cases."""
+
+
 class ImageOptions(TrainingOptions):
     backbone: str
     """A network of timm's."""

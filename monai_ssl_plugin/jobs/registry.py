@@ -1,5 +1,8 @@
 """The one list of the jobs."""
 
+from pathlib import Path
+
+from monai_ssl_plugin.cases.layouts.case_table import find_cases
 from monai_ssl_plugin.errors import InputError, nearest_name
 from monai_ssl_plugin.jobs.classification.job import CLASSIFICATION
 from monai_ssl_plugin.jobs.detection.job import DETECTION
@@ -7,6 +10,15 @@ from monai_ssl_plugin.jobs.grading.job import GRADING
 from monai_ssl_plugin.jobs.job import Job
 
 JOBS = [DETECTION, CLASSIFICATION, GRADING]
+
+
+def fitting_jobs(data: Path) -> list[Job]:
+    """Those that the data's layout suggests most."""
+    if not data.exists():
+        raise InputError(f"{data} does not exist")
+    table = find_cases(data)
+    fits = [job.reader.fit(data, table) for job in JOBS]
+    return [job for job, fit in zip(JOBS, fits, strict=True) if fit == max(fits) > 0] or JOBS[:1]
 
 
 def find_job(name: str) -> Job:

@@ -70,7 +70,9 @@ def class_metrics(
         if positive is not None:
             overall[:, 3:] = tables[:, positive, 3:]
         pairs = truth.argmax(1) * len(classes) + scores.argmax(1)
-        confusions = np.array([np.bincount(pairs, row, len(classes) ** 2) for row in weights]).reshape(len(weights), len(classes), -1)
+        confusions = np.array([np.bincount(pairs, row, len(classes) ** 2) for row in weights]).reshape(
+            len(weights), len(classes), -1
+        )
         tables = np.pad(np.concatenate([tables, overall[:, None]], 1), [(0, 0), (0, 0), (0, 1)], constant_values=np.nan)
         tables[:, -1, -1] = _quadratic_kappa(confusions)
     supports = _supports(truth, patients, positive)
@@ -120,7 +122,10 @@ def _per_class(
         last_of_tie = np.flatnonzero(np.diff(score[order], append=-np.inf))
         counts = (np.cumsum(weights[:, order] * kind[order], 1)[:, last_of_tie] for kind in (present, ~present))
         true, false = (np.pad(count / count[:, -1:], [(0, 0), (1, 0)]) for count in counts)
-        areas[:, k], curves[:, k] = np.trapezoid(true, false), [np.interp(CURVE_RATES, *pair) for pair in zip(false, true, strict=True)]
+        areas[:, k], curves[:, k] = (
+            np.trapezoid(true, false),
+            [np.interp(CURVE_RATES, *pair) for pair in zip(false, true, strict=True)],
+        )
     sensitivity, specificity = tp / (tp + fn), tn / (tn + fp)
     f1 = np.where(tp + fn > 0, 2 * tp / (2 * tp + fp + fn), np.nan)
     accuracy = (tp + tn) / weights.sum(1, keepdims=True)

@@ -9,7 +9,6 @@ from monai.inferers import Inferer
 
 from monai_ssl_plugin import distributed
 from monai_ssl_plugin.cases.case import Case, Cohort
-from monai_ssl_plugin.cases.cohort import read_checked
 from monai_ssl_plugin.cases.splits import without_copies
 from monai_ssl_plugin.data.cache import content_key
 from monai_ssl_plugin.errors import InputError, refuse
@@ -108,7 +107,7 @@ def evaluate(task: Task, network: torch.nn.Module, inferer: Inferer) -> None:
             f"output_dir {options.output_dir} holds a run, whose own results would be lost. Choose another"
         )
     distributed.start(options.device)
-    cases, problems = read_checked(source)
+    cases, problems = task.job.reader.read_checked(source)
     refuse(problems)
     task.conform(cases)
     lineage = read_lineage(options.bundle_root)

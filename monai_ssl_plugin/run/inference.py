@@ -2,9 +2,7 @@
 
 from monai_ssl_plugin import distributed
 from monai_ssl_plugin.cases.case import Case
-from monai_ssl_plugin.cases.checks import describe, inspect_cases, repeated_ids
-from monai_ssl_plugin.cases.cohort import read_checked
-from monai_ssl_plugin.cases.layouts import read_cases
+from monai_ssl_plugin.cases.checks import describe, repeated_ids
 from monai_ssl_plugin.errors import InputError, ProblemsError, as_cause, refuse
 from monai_ssl_plugin.files import append_csv, write_csv
 from monai_ssl_plugin.inferers.evaluator import CaseEvaluator, Outcomes
@@ -25,7 +23,7 @@ class NewCases:
         self._labeled: list[Case] = []
         self._unreadable: dict[str, str] = {}
         if source.labels:
-            cases, problems = read_checked(source, task.options.unlabeled_dir)
+            cases, problems = task.job.reader.read_checked(source, task.options.unlabeled_dir)
             refuse(problems)
             task.conform(cases)
             self._labeled = [case for case in cases if case.labeled]
@@ -36,9 +34,9 @@ class NewCases:
                     f"{source.path} has no unlabeled scan to give pseudo-labels. Add some: --unlabeled_dir"
                 )
         else:
-            cases = read_cases(source)
+            cases = task.job.reader.read(source)
             refuse(source.problems + repeated_ids(cases))
-            self._unreadable = inspect_cases(cases, source.job)
+            self._unreadable = task.job.reader.inspect(cases)
         self.dataset = task.dataset([case for case in cases if case.id not in self._unreadable])
 
     def predict(self, evaluator: CaseEvaluator) -> None:

@@ -11,7 +11,6 @@ import torch
 from monai.inferers import Inferer
 
 from monai_ssl_plugin.cases.case import Case
-from monai_ssl_plugin.cases.checks import inspect_cases
 from monai_ssl_plugin.errors import InputError
 from monai_ssl_plugin.formats.images import image_name
 from monai_ssl_plugin.formats.in_memory import as_file
@@ -52,6 +51,6 @@ class Ensemble:
             paths = {name: as_file(image, Path(scratch, name), spacing) for name, image in images.items()}
             case = self.task.case_of(paths)
             case.id = image_name(case.path)
-            for cause in inspect_cases([case], self.task.job.name).values():
+            for cause in self.task.job.reader.inspect([case]).values():
                 raise InputError(f"case '{case.id}': {cause}")
             return self.task.answer(case, self.predict(case))

@@ -4,7 +4,6 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from monai_ssl_plugin.cases.case import Case, Cohort, untrained_classes
-from monai_ssl_plugin.cases.cohort import read_checked
 from monai_ssl_plugin.cases.splits import split_problems
 from monai_ssl_plugin.errors import InputError, refuse
 from monai_ssl_plugin.jobs.job import Job
@@ -32,7 +31,7 @@ def read_data(job: Job, options: TrainingOptions) -> list[Case]:
     data = options.dataset_dir or options.output_dir / GENERATED_DATA
     if options.dataset_dir is None and not (data / "cases.csv").exists():
         job.generate(data)
-    cases, problems = read_checked(job.source(data, options), getattr(options, "unlabeled_dir", None))
+    cases, problems = job.reader.read_checked(job.source(data, options), getattr(options, "unlabeled_dir", None))
     refuse(problems)
     return cases
 

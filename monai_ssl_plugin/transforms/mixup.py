@@ -151,7 +151,9 @@ class ObjectMixUp(_MixUp):
         luck, shares = sent(draws, labels.device, torch.float32)
         # Sorted by class, with the cut objects last, an object's donors are one stretch, less its own place in it.
         classes, order = torch.where(whole, labels.float(), torch.inf).sort(stable=True)
-        first, stop = (torch.searchsorted(classes, labels.float(), side=side) for side in ("left", "right"))
+        first, stop = (
+            torch.searchsorted(classes, labels.float().contiguous(), side=side) for side in ("left", "right")
+        )
         counts = stop - first - whole.long()
         chosen = first + (luck * counts).long().minimum(counts - 1)
         chosen = chosen + (whole & (chosen >= order.argsort()))

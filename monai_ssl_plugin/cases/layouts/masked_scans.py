@@ -1,6 +1,7 @@
 """A folder of scans beside a folder of masks with the same names."""
 
 import re
+from pathlib import Path
 
 from monai_ssl_plugin.cases.case import Case
 from monai_ssl_plugin.cases.layouts.image_folders import plain_images
@@ -26,10 +27,7 @@ def read(source: Source) -> list[Case] | None:
     if not source.labels:
         present = dict.fromkeys(images for images, _, _ in folders if images.is_dir())
         return [case for images in present for case in plain_images(images, source.path)]
-    description, legend, found = source.path / "dataset.json", MaskLegend(), []
-    if description.exists():
-        with expecting(description, "a data set's description"):
-            legend = MaskLegend.described(read_document(description))
+    legend, found = read_legend(source.path), []
     for images, folder, split in pairs:
         cases = {case.id: case for case in plain_images(images, source.path)}
         for mask in find_images(folder):
@@ -47,6 +45,12 @@ def read(source: Source) -> list[Case] | None:
         leave_out(len(cases) - len(kept), images)
         found += kept
     return found
+
+
+def read_legend(folder: Path) -> MaskLegend:
+    description = folder / "dataset.json"
+    with expecting(description, "a data set's description"):
+        return MaskLegend.described(read_document(description) if description.exists() else {})
 
 
 def _scan_of(name: str, cases: dict[str, Case]) -> Case | None:

@@ -7,16 +7,17 @@ from itertools import combinations
 from pathlib import Path
 
 from monai_ssl_plugin.cases.case import Case
-from monai_ssl_plugin.cases.checks import inspect_cases
+from monai_ssl_plugin.cases.checks import read_lesions
 from monai_ssl_plugin.cases.layouts.image_folders import plain_images
 from monai_ssl_plugin.cases.layouts.markup_files import SCENE_IMAGES, Owners, find_markups
 from monai_ssl_plugin.cases.layouts.source import Source
+from monai_ssl_plugin.cases.mask_classes import settle_classes
 from monai_ssl_plugin.errors import InputError
 from monai_ssl_plugin.formats.annotations import to_lps
 from monai_ssl_plugin.formats.images import read_header
 from monai_ssl_plugin.formats.marks import DEFAULT_LABEL, Marks
 from monai_ssl_plugin.formats.markups import is_exported, read_markups
-from monai_ssl_plugin.progress import log
+from monai_ssl_plugin.progress import attempt_all, log
 
 
 def read(source: Source) -> list[Case] | None:
@@ -104,7 +105,8 @@ def _name_rois(found: dict[Case, Marks], cases: list[Case], source: Source) -> N
 def _annotated_classes(cases: list[Case]) -> set[str]:
     # Only their voxels tell which classes masks have.
     if masked := [copy(case) for case in cases if case.legend]:
-        inspect_cases(masked, "detection")
+        attempt_all(read_lesions, masked, "Checking")
+        settle_classes(masked)
     return {name for case in (*cases, *masked) for name in case.lesions.labels}
 
 

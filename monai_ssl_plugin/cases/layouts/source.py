@@ -7,7 +7,7 @@ from functools import cached_property
 from pathlib import Path, PureWindowsPath
 from typing import Literal
 
-from monai_ssl_plugin.cases.case import Case, Job
+from monai_ssl_plugin.cases.case import Case
 from monai_ssl_plugin.errors import InputError
 from monai_ssl_plugin.formats.marks import Frame
 from monai_ssl_plugin.progress import log
@@ -21,7 +21,6 @@ UNLABELED_FOLDERS = ("unlabeled", "unlabelled")
 class Source:
     path: Path
     """``dataset_dir``: a folder, or one file."""
-    job: Job
     labels: bool = True
     """False in inference, which reads no label."""
     frame: Frame = "LPS"

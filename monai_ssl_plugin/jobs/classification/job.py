@@ -1,6 +1,7 @@
 """Classification's entry in the registry."""
 
 from monai_ssl_plugin.jobs.classification.options import ClassificationOptions
+from monai_ssl_plugin.jobs.classification.reader import ClassificationReader
 from monai_ssl_plugin.jobs.job import Job
 from monai_ssl_plugin.jobs.options import Options
 lazy from monai_ssl_plugin.jobs.classification.generated import generate_classification
@@ -9,6 +10,7 @@ lazy from monai_ssl_plugin.jobs.classification.task import ClassificationTask
 CLASSIFICATION = Job(
     name="classification",
     bundle="stsc_classification",
+    reader=ClassificationReader(),
     training_options=ClassificationOptions,
     prediction_options=Options,
     import_task=lambda: ClassificationTask,

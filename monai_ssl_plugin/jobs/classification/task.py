@@ -15,7 +15,7 @@ from monai_ssl_plugin.jobs.classification.options import ClassificationOptions
 from monai_ssl_plugin.jobs.classification.plan import ClassificationPlan, plan_classification
 from monai_ssl_plugin.jobs.task import Figures, Task
 from monai_ssl_plugin.metrics.classes import choose_thresholds, class_metrics, decide, entropy
-from monai_ssl_plugin.report.classes import TITLES, class_section, overlay, with_interval
+from monai_ssl_plugin.report.classes import TITLES, class_section, overlay, positive_headline, with_interval
 from monai_ssl_plugin.report.page import Section
 
 SHOWN = 6
@@ -68,7 +68,8 @@ class ClassificationTask(Task):
         )
 
     def headline(self, metrics: dict[str, Any]) -> Figures:
-        return {TITLES[name]: with_interval(metrics, name) for name in ("auc", "balanced_accuracy", "accuracy")}
+        overall = {TITLES[name]: with_interval(metrics, name) for name in ("auc", "balanced_accuracy", "accuracy")}
+        return overall | positive_headline(metrics)
 
     def decisions(self, cases: Sequence[Case], predictions: Sequence[np.ndarray]) -> list[str]:
         names = np.array(self.plan.classes)

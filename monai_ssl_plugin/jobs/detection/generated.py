@@ -16,7 +16,7 @@ def generate_detection(folder: Path) -> None:
     """CT-like scans with balls to find, among rods that look like them in any one slice."""
     (folder / "images").mkdir(parents=True, exist_ok=True)
     rng, cases, lesions = np.random.default_rng(0), [], []
-    for number, (split, labeled) in enumerate(roles(6, 12, 4, 8)):
+    for number, (split, labeled) in enumerate(roles(6, 12, 4, 15)):
         name, affine = f"generated_{number:02d}", np.eye(4)
         affine[:3] = np.c_[np.diag([1.0, 1.0, 1.25])[:, ::-1], rng.uniform(-200, 100, 3)]
         grid = Grid((32, 48, 48), affine)

@@ -39,6 +39,10 @@ class DetectionTask(Task):
         if self.plan.classes == [DEFAULT_LABEL]:
             for case in cases:
                 case.lesions = replace(case.lesions, labels=np.full(len(case.lesions), DEFAULT_LABEL, object))
+        elif "1" in self.plan.classes and DEFAULT_LABEL not in self.plan.classes:
+            # Masks that happen to have only the value 1 read as one nameless class.
+            for case in cases:
+                case.lesions.labels[case.lesions.labels == DEFAULT_LABEL] = "1"
 
     def marks(self, case: Case, rows: np.ndarray) -> Marks:
         """A ``TiledDetector``'s rows in LPS millimeters."""

@@ -15,6 +15,7 @@ from monai_ssl_plugin.data.sampling import evenly, read_some
 from monai_ssl_plugin.data.volume_prep import Modality, Window, voxel_sample
 from monai_ssl_plugin.errors import InputError
 from monai_ssl_plugin.formats.images import read_image, tile_files
+from monai_ssl_plugin.formats.masks import read_mask
 from monai_ssl_plugin.formats.slides import is_slide, tissue_tiles
 from monai_ssl_plugin.geometry.symmetry import Symmetry
 from monai_ssl_plugin.jobs.class_plan import ClassPlan
@@ -59,8 +60,11 @@ class GradingPlan(ClassPlan):
             raise InputError("its radiology is a volume, but the training cases had none")
         turn = Symmetry(*grid.upright_turn())
         depths: Sequence[int] = range(grid.upright().shape[0])
-        if case.mask:
-            mask = turn.image(torch.from_numpy(read_image(case.mask) != 0))
+        if case.mask and case.mask_header:
+            drawn = np.zeros((1, *grid.shape), bool)
+            for segment in read_mask(case.mask, case.mask_header).segments:
+                drawn[0][segment.slices] |= segment.inside
+            mask = turn.image(torch.from_numpy(drawn))
             depths = mask.any((0, 2, 3)).nonzero()[:, 0].tolist()
             if not depths:
                 raise InputError(f"its mask {case.mask.name} is empty")
