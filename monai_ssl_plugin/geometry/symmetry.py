@@ -1,5 +1,6 @@
 """The symmetries of a cube or a square, each as one permutation of the axes and one flip."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
 from itertools import permutations, product
@@ -66,9 +67,14 @@ def symmetries(dims: int) -> tuple[Symmetry, ...]:
     return tuple(Symmetry(order, flip) for order in permutations(range(dims)) for flip in flips)
 
 
-def spread_symmetries(count: int, dims: int) -> list[Symmetry]:
-    """The identity and ``count - 1`` others, which differ from it in both axis order and flips."""
-    group = symmetries(dims)
-    # Each step is coprime with the size of its group, so no symmetry comes twice.
+def allowed_symmetries(dims: int, indices: Sequence[int] | None = None) -> list[Symmetry]:
+    """Those of a plan's indices, or all."""
+    return list(symmetries(dims)) if indices is None else [symmetries(dims)[index] for index in indices]
+
+
+def spread_symmetries(count: int, dims: int, indices: Sequence[int] | None = None) -> list[Symmetry]:
+    """The identity and up to ``count - 1`` others of the allowed ones, which differ in both axis order and flips."""
+    group = allowed_symmetries(dims, indices)
+    # Both steps are coprime with the size of every subgroup, so no symmetry comes twice.
     step = 13 if dims == 3 else 5
     return [group[k * step % len(group)] for k in range(min(count, len(group)))]
