@@ -2,13 +2,15 @@
 
 import pytest
 import torch
-import yaml
-from helpers import BUNDLES, train, train_config
+from helpers import train
 from ignite.engine import Events
 from monai.engines import SupervisedTrainer
 from pretend_device import DEVICE, pretend_device
 
-METHODS = [(b, m) for b in BUNDLES for m in yaml.safe_load(train_config(b).read_text("utf-8"))["methods"]]
+from monai_ssl_plugin.jobs.registry import JOBS
+from monai_ssl_plugin.run import machine
+
+METHODS = [(job.name, method) for job in JOBS for method in job.training_options.METHODS]
 # Every schedule has reached its last stage when the second epoch starts.
 STEPS = 4
 
@@ -17,7 +19,7 @@ class Trained(BaseException):
     """Ends a run before its evaluation."""
 
 
-def watch_training(monkeypatch, bundle, run, **keys):
+def watch_training(monkeypatch, job, run, **keys):
     """The trainer, and each step's waits and prepared batch. A step runs from its loading to its last handler."""
     plain_run, steps, batches = SupervisedTrainer.run, [], []
 
@@ -31,8 +33,9 @@ def watch_training(monkeypatch, bundle, run, **keys):
         raise Trained(trainer)
 
     monkeypatch.setattr(SupervisedTrainer, "run", watched_run)
+    monkeypatch.setattr(machine, "choose_device", lambda _: DEVICE)
     with pytest.raises(Trained) as stop, pretend_device() as waits:
-        train(bundle, run, device=str(DEVICE), num_workers=0, epochs=2, steps_per_epoch=STEPS, **keys)
+        train(job, run, num_workers=0, epochs=2, steps_per_epoch=STEPS, **keys)
     return stop.value.args[0], steps, batches
 
 
@@ -50,9 +53,9 @@ def count_graphs(trainer, batches):
     return counts
 
 
-@pytest.mark.parametrize(("bundle", "method"), METHODS)
-def test_a_step_has_no_wait_and_one_graph(monkeypatch, tmp_path, bundle, method):
-    trainer, steps, batches = watch_training(monkeypatch, bundle, tmp_path, method=method)
+@pytest.mark.parametrize(("job", "method"), METHODS)
+def test_a_step_has_no_wait_and_one_graph(monkeypatch, tmp_path, job, method):
+    trainer, steps, batches = watch_training(monkeypatch, job, tmp_path, method=method)
     assert next(trainer.network.parameters()).untyped_storage().pretended
     # The first step may send constants to the device.
     assert steps[1:] == [[]] * (2 * STEPS - 1)

@@ -64,7 +64,7 @@ train:
     images: "@train#images"
     truth: $@plan.truth(@train#images.cases)
   sampler:
-    _target_: monai_ssl_plugin.data.cohort_sampler
+    _target_: monai_ssl_plugin.data.ModalitySampler
     cases: $@train#images.cases
     batch_size: $@options.batch_size
     steps: $@options.steps_per_epoch
@@ -86,6 +86,7 @@ train:
     augment: "@train#augment"
     tiles: $@options.tiles_per_step
     modality_dropout: $@options.modality_dropout
+    images: "@train#images"
   inferer:
     _target_: monai_ssl_plugin.inferers.AutocastInferer
     amp: $@options.amp
