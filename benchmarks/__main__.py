@@ -8,7 +8,7 @@ from pathlib import Path
 
 import torch
 
-from benchmarks import interfaces, parts, training
+from benchmarks import interfaces, parts, pictures, training
 from benchmarks.timing import Contest, Setting, measure, measure_in_turns
 
 TARGETS: dict[Callable[[Setting], Contest], float] = {
@@ -21,7 +21,10 @@ TARGETS: dict[Callable[[Setting], Contest], float] = {
     parts.anchor_targets: 5,
     parts.whole_scan: 2,
     training.detection_epoch: 2.5,
-    training.classification_epoch: 2,
+    pictures.classification_epoch: 2,
+    pictures.classification_prediction: 2,
+    pictures.grading_epoch: 2,
+    pictures.grading_prediction: 2,
     training.mgiml_step: 3,
 }
 
@@ -32,6 +35,7 @@ def main() -> None:
     parser.add_argument("--device", type=torch.device, default="cpu")
     parser.add_argument("--amp", action="store_true", help="bf16 on both sides")
     parser.add_argument("--inputs", nargs="+", choices=["small", "large"], default=["small", "large"])
+    parser.add_argument("--seconds", type=float, default=6, help="to spend on timing each side")
     arguments = parser.parse_args()
     warnings.simplefilter("ignore")
     print("| work | input | ours, s | stock, s | ratio | target | ours, MB | stock, MB |\n" + "|---" * 8 + "|")
@@ -49,7 +53,7 @@ def main() -> None:
                             flush=True,
                         )
                     continue
-                ours, stock = measure_in_turns([made.ours, made.stock], arguments.device)
+                ours, stock = measure_in_turns([made.ours, made.stock], arguments.device, arguments.seconds)
                 made.check(ours.result, stock.result)
                 figures = (
                     f"{ours.seconds:.3g} | {stock.seconds:.3g} | {stock.seconds / ours.seconds:.1f}x | {TARGETS[work]}x"

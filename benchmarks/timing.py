@@ -12,6 +12,8 @@ from typing import Any
 
 import torch
 
+from monai_ssl_plugin.run.machine import default_workers
+
 
 @dataclass
 class Contest:
@@ -28,6 +30,16 @@ class Setting:
     device: torch.device
     amp: bool
     folder: Path
+
+    @property
+    def workers(self) -> int:
+        """For both sides: what a run takes by default."""
+        return default_workers(self.device)
+
+    @property
+    def stock_loading(self) -> dict[str, Any]:
+        has_workers = self.workers > 0
+        return {"num_workers": self.workers, "persistent_workers": has_workers, "pin_memory": has_workers}
 
 
 @dataclass

@@ -44,8 +44,9 @@ class History:
         for source in self.sources:
             figures |= getattr(source, "figures", {})
         for name, value in figures.items():
-            # Tensors stay on their device until the epoch ends, so that no step waits for it.
-            self._steps[name].append(torch.as_tensor(value).detach().float())
+            # Tensors stay on their device until the epoch ends, so that no step waits for it. A replayed
+            # step writes to the same tensor each time, so it is copied.
+            self._steps[name].append(torch.as_tensor(value).detach().to(torch.float32, copy=True))
 
     def _end_epoch(self, engine: Engine) -> None:
         self._bar.close()

@@ -37,6 +37,13 @@ class EMATeacher:
         self.network = deepcopy(self.student).eval().requires_grad_(False)
         self.decay, self.updates = decay, 0
         self._hook: Any = None
+        # Walking the modules in every step would keep a GPU waiting. A module may replace a buffer, so none is kept.
+        self._tables = [
+            (getattr(own, kind), getattr(other, kind))
+            for own, other in zip(self.network.modules(), self.student.modules(), strict=True)
+            for kind in ("_parameters", "_buffers")
+            if getattr(own, kind)
+        ]
 
     @torch.no_grad()
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
@@ -57,13 +64,17 @@ class EMATeacher:
         # Each rank's buffers have seen only its own batch.
         distributed.average(buffer for buffer in self.student.buffers() if buffer.is_floating_point())
         decay = min(self.decay, self.updates / (self.updates + 9))
-        mine, theirs = ([*network.parameters(), *network.buffers()] for network in (self.network, self.student))
-        pairs = list(zip(mine, theirs, strict=True))
-        averaged = [pair for pair in pairs if pair[0].is_floating_point()]
+        # By identity, so that a weight which two modules share is averaged once.
+        pairs = {
+            id(own): (own, theirs[name])
+            for mine, theirs in self._tables
+            for name, own in mine.items()
+            if own is not None
+        }
+        averaged = [pair for pair in pairs.values() if pair[0].is_floating_point()]
         torch._foreach_lerp_([own for own, _ in averaged], [other for _, other in averaged], 1 - decay)
-        for own, other in pairs:
-            if not own.is_floating_point():
-                own.copy_(other)
+        if counted := [pair for pair in pairs.values() if not pair[0].is_floating_point()]:
+            torch._foreach_copy_([own for own, _ in counted], [other for _, other in counted])
         self.updates += 1
 
     def state_dict(self) -> dict[str, Any]:

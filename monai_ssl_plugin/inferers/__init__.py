@@ -5,6 +5,7 @@ from monai_ssl_plugin.inferers.ensemble import EnsembleInferer, with_views
 from monai_ssl_plugin.inferers.evaluator import CaseEvaluator
 from monai_ssl_plugin.inferers.modalities import ModalityInferer
 from monai_ssl_plugin.inferers.precision import AutocastInferer
+from monai_ssl_plugin.inferers.replay import ReplayInferer
 from monai_ssl_plugin.inferers.tiled_detector import TiledDetector
 
 __all__ = [
@@ -14,6 +15,7 @@ __all__ = [
     "FeatureInferer",
     "FlipAverager",
     "ModalityInferer",
+    "ReplayInferer",
     "TiledDetector",
     "with_views",
 ]

@@ -91,7 +91,7 @@ class TrainingOptions(Options):
     steps_per_epoch: PositiveInt
     """Optimizer steps."""
     batch_size: Annotated[int, Field(ge=2)]
-    """For each process."""
+    """For each process. `medium` lowers it on a GPU with little free memory."""
     learning_rate: PositiveFloat
     """AdamW's peak, on a cosine schedule."""
     weight_decay: NonNegativeFloat = 0.01
@@ -118,8 +118,15 @@ class TrainingOptions(Options):
     """`CT` or `MR`, for a volume's intensity window."""
     compile: Annotated[bool, Tag.FREE] = False
     """`torch.compile` the network."""
+    cuda_graphs: Annotated[bool | Literal["auto"], Tag.MACHINE, Tag.FREE] = "auto"
+    """Replay the network's training passes on one CUDA GPU. `auto` does unless a part of the config is swapped."""
     tensorboard: Annotated[bool, Tag.FREE] = False
     """Also log to `RUN/eval/tensorboard`. Needs the `tensorboard` extra."""
+
+    @property
+    def can_replay(self) -> bool:
+        """Whether the network's passes are the same work in every step, as a CUDA graph needs."""
+        return not self.compile
 
     @property
     def data_seed(self) -> int:

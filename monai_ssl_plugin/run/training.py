@@ -16,6 +16,7 @@ from monai_ssl_plugin.handlers.checkpoints import BestModel
 from monai_ssl_plugin.handlers.history import History
 from monai_ssl_plugin.inferers.evaluator import CaseEvaluator
 from monai_ssl_plugin.inferers.precision import place
+from monai_ssl_plugin.inferers.replay import ReplayInferer
 from monai_ssl_plugin.jobs.options import Presets, Tag
 from monai_ssl_plugin.jobs.registry import find_job
 from monai_ssl_plugin.progress import log
@@ -24,7 +25,7 @@ from monai_ssl_plugin.report.training import training_section
 from monai_ssl_plugin.run.configs import Configs
 from monai_ssl_plugin.run.evaluation import Evaluation
 from monai_ssl_plugin.run.folder import RunFolder
-from monai_ssl_plugin.run.machine import default_size, fit_machine
+from monai_ssl_plugin.run.machine import default_size, fit_machine, fitted_batch
 from monai_ssl_plugin.run.options import defaults_taken, given, refuse_unknown_keys, training_options, validated
 from monai_ssl_plugin.run.publish import publish, with_options
 from monai_ssl_plugin.run.record import CHECKPOINT, Record, begun_record
@@ -58,6 +59,8 @@ class Run:
         if self.options.tensorboard:
             require_extra("tensorboard", "tensorboard")
         distributed.start(self.options.device)
+        if self.options.size == "medium" and "batch_size" not in self._keys and not self._begun:
+            self.options.batch_size = fitted_batch(self.options.batch_size, self.options.device)
         if distributed.rank() > 0:
             log.setLevel(logging.ERROR)
         self._folder: RunFolder | None = None
@@ -91,7 +94,8 @@ class Run:
         if options.unlabeled_per_batch and not self.unlabeled:
             self.notices.append("There are no unlabeled cases, so training is supervised.")
         precision = "bf16" if options.amp else "fp32"
-        log.info(f"Method {options.method}, size {options.size}, on {options.device} in {precision}.")
+        recipe = f"Method {options.method}, size {options.size}, batches of {options.batch_size}"
+        log.info(f"{recipe}, on {options.device} in {precision}.")
         log.info(f"Data: {self.cases.summary()}.")
         log.info(f"Plan: {self.plan.model_dump_json()}")
         for notice in self.notices:
@@ -140,7 +144,12 @@ class Run:
         finally:
             self.close()
 
-    def _train(self, trainer: Engine) -> None:
+    def _train(self, trainer: Any) -> None:
+        # A swapped part may do what a graph can't record, or would record wrongly.
+        wanted = self.departures == {} if self.options.cuda_graphs == "auto" else self.options.cuda_graphs
+        if wanted and self.options.can_replay and self.options.device.type == "cuda" and distributed.world_size() == 1:
+            trainer.inferer = ReplayInferer(trainer.inferer)
+            trainer.inferer.attach(trainer)
         try:
             trainer.run()
         except Exception as error:
