@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN = .venv/bin
 
-.PHONY: demo test benchmark versions
+.PHONY: demo test benchmark keys versions
 
 demo: .venv/installed
 	rm -rf runs/demo
@@ -17,6 +17,9 @@ test: .venv/installed
 
 benchmark: .venv/installed
 	$(BIN)/python -m benchmarks
+
+keys: .venv/installed
+	$(BIN)/python tools/write_keys.py
 
 # Moves constraints.txt to the latest releases that pyproject.toml allows. Commit it once `make test` passes.
 versions:

@@ -40,13 +40,27 @@ def _write_scans(folder: Path, count: int, labeled: int) -> None:
     write_csv(folder / "annotations.csv", columns, ([k, 40, 40, 30, 8] for k in range(labeled)))
 
 
-def check_rows(folder: Path) -> Commands:
+def _write_pictures(folder: Path, count: int, labeled: int) -> None:
     rng = np.random.default_rng(0)
-    for start, count in ((0, 10_000), (10_000, 100_000)):
-        for k in range(start, count):
-            Image.fromarray(rng.integers(255, size=(32, 32), dtype=np.uint8)).save(folder / f"{k}.png")
-        write_csv(folder / "cases.csv", ["image", "label"], ([f"{k}.png", k % 7] for k in range(count)))
-        yield f"check, {count:,} images of 32x32", ["monai_ssl_plugin", "check", "."]
+    for k in range(count):
+        Image.fromarray(rng.integers(255, size=(32, 32), dtype=np.uint8)).save(folder / f"{k}.png", compress_level=1)
+    rows = ([f"{k}.png", k % 7 if k < labeled else ""] for k in range(count))
+    write_csv(folder / "cases.csv", ["image", "label"], rows)
+
+
+def check_rows(folder: Path) -> Commands:
+    _write_pictures(folder, 200_000, 200_000)
+    yield "check, 200,000 images of 32x32", ["monai_ssl_plugin", "check", "."]
+
+
+def many_pictures(folder: Path) -> Commands:
+    _write_pictures(folder, 20_000, 200)
+    train = ["monai.bundle", "run", f"--config_file={find_job('stsc').folder}/configs/train.yaml", "--size=tiny"]
+    train += ["--dataset_dir=.", "--output_dir=run"]
+    yield "imports alone", ["monai_ssl_plugin.api"]
+    yield "up to the first step, 20,000 images of 32x32", [*train, "--run=$@train#trainer and None"]
+    yield "train on them", [*train, "--epochs=1", "--steps_per_epoch=1"]
+    yield "predict them", ["monai.bundle", "run", "--config_file=run/configs/inference.json", "--dataset_dir=."]
 
 
 def check_scans(folder: Path) -> Commands:
@@ -74,7 +88,7 @@ def long_scan(folder: Path) -> Commands:
 
 def main() -> None:
     print("| command | processor, s | peak, MB |\n|---|---|---|")
-    for work in (check_rows, check_scans, growing_pool, long_scan):
+    for work in (check_rows, many_pictures, check_scans, growing_pool, long_scan):
         if sys.argv[1:] and not any(name in work.__name__ for name in sys.argv[1:]):
             continue
         with tempfile.TemporaryDirectory() as folder:
@@ -85,7 +99,7 @@ def main() -> None:
                 _, status, usage = os.wait4(process.pid, 0)
                 if status:
                     raise SystemExit(f"{title} failed")
-                print(f"| {title} | {usage.ru_utime + usage.ru_stime:.0f} | {usage.ru_maxrss / 1024:.0f} |", flush=True)
+                print(f"| {title} | {usage.ru_utime + usage.ru_stime:.1f} | {usage.ru_maxrss / 1024:.0f} |", flush=True)
 
 
 if __name__ == "__main__":

@@ -2,6 +2,7 @@
 
 import logging
 import os
+import time
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
@@ -11,6 +12,8 @@ from tqdm import tqdm
 from monai_ssl_plugin.errors import InputError, as_cause
 
 log = logging.getLogger("monai_ssl_plugin")
+# Seconds for an item, and the count of items after which that is measured anew.
+WORTH_A_THREAD, STRETCH = 0.002, 256
 
 
 def progress(items: Iterable[Any] | None, title: str, total: int | None = None, initial: int = 0) -> tqdm:
@@ -31,8 +34,24 @@ def attempt_all[Item, Result](
             # Without its traceback, the error holds on to no image.
             return InputError(as_cause(error))
 
+    def timed(item: Item) -> float:
+        started = time.perf_counter()
+        outcomes.append(attempt(item))
+        bar.update()
+        return time.perf_counter() - started
+
+    outcomes: list[Result | InputError] = []
     pool = ThreadPoolExecutor(min(threads, os.cpu_count() or 1))
     try:
-        return list(progress(pool.map(attempt, items), title, len(items)))
+        with progress(None, title, len(items)) as bar:
+            for start in range(0, len(items), STRETCH):
+                stretch = items[start : start + STRETCH]
+                tried = 1 + len(stretch) // 128
+                # Threads that each work for microseconds spend their time handing over the interpreter's lock.
+                is_slow = min(map(timed, stretch[:tried])) > WORTH_A_THREAD
+                for outcome in (pool.map if is_slow else map)(attempt, stretch[tried:]):
+                    outcomes.append(outcome)
+                    bar.update()
     finally:
         pool.shutdown(cancel_futures=True)
+    return outcomes

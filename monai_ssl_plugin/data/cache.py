@@ -3,6 +3,7 @@
 import hashlib
 import json
 from collections.abc import Callable, Sequence
+from math import prod
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -14,10 +15,14 @@ from monai_ssl_plugin.cases.case import Case
 from monai_ssl_plugin.cases.checks import describe
 from monai_ssl_plugin.errors import InputError, refuse
 from monai_ssl_plugin.files import atomic
+from monai_ssl_plugin.formats import pictures
+from monai_ssl_plugin.formats.images import read_image
 from monai_ssl_plugin.progress import attempt_all
 
 # Raise this whenever a decoder's result changes, so that shared caches are rebuilt.
 DECODER_VERSION = 2
+# A picture with so few pixels is decoded as fast as a cached one is opened.
+FEW_PIXELS = 96 * 96
 
 
 class Decoder(Protocol):
@@ -43,8 +48,17 @@ def cached_array(folder: Path, key: Any, build: Callable[[], np.ndarray]) -> np.
         return array
 
 
+def _is_small(case: Case) -> bool:
+    return (
+        bool(case.headers)
+        and case.mask is None
+        and all(header.grid is None and prod(header.shape) <= FEW_PIXELS for header in case.headers.values())
+        and all(path.name.lower().endswith(pictures.SUFFIXES) for path in case.images.values())
+    )
+
+
 class CaseDataset(torch.utils.data.Dataset):
-    """Cases as a decoder gives them. With a ``cache_dir``, each is decoded once and then memory-mapped."""
+    """Cases as a decoder gives them. With a ``cache_dir``, all but small pictures are decoded once."""
 
     def __init__(self, cases: Sequence[Case], decoder: Decoder, cache_dir: Path | None = None) -> None:
         self.cases, self.decoder, self.cache_dir = list(cases), decoder, cache_dir
@@ -61,14 +75,27 @@ class CaseDataset(torch.utils.data.Dataset):
 
     def array(self, index: int) -> np.ndarray:
         case = self.cases[index]
-        if self.cache_dir is None:
+        if self.cache_dir is None or _is_small(case):
             return self.decoder.decode(case)
         return cached_array(self.cache_dir, self.decoder.cache_key(case), lambda: self.decoder.decode(case))
 
     def failures(self) -> dict[str, str]:
         """Decode every case that isn't cached yet, each on one rank only. Returns the cause for each that fails."""
         share = range(distributed.rank(), len(self), distributed.world_size())
-        outcomes = attempt_all(lambda index: self.array(index).shape, share, "Caching", threads=2)
+        decoded: set[tuple] = set()
+
+        def try_out(index: int) -> None:
+            case = self.cases[index]
+            kind = tuple((name, header.shape, header.channels) for name, header in case.headers.items())
+            if _is_small(case) and kind in decoded:
+                # Only its pixels can be at fault.
+                for path in case.images.values():
+                    read_image(path)
+            else:
+                self.array(index)
+                decoded.add(kind)
+
+        outcomes = attempt_all(try_out, share, "Caching", threads=2)
         own = {self.cases[i].id: str(o) for i, o in zip(share, outcomes, strict=True) if isinstance(o, InputError)}
         return {name: cause for part in distributed.gather(own) for name, cause in part.items()}
 

@@ -10,8 +10,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from jinja2 import Template
-from PIL import Image
+lazy from jinja2 import Template
+lazy from PIL import Image
 
 from monai_ssl_plugin.files import write_text
 
