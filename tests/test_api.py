@@ -126,7 +126,7 @@ def test_cross_validation(trained, tmp_path, in_this_process, bundle):
     arguments = ["cross-validate", bundle, str(data), str(out), *(f"--{key}={value}" for key, value in keys.items())]
     assert main(arguments) == 0
     folds = [out / "fold0", out / "fold1"]
-    assert len({str(read_json(run / "configs/inference.json")["plan"]) for run in [out, *folds]}) == 1
+    assert len({str(read_json(run / "state/run.json")["plan"]) for run in [out, *folds]}) == 1
 
     # Each labeled case is predicted once, by the model for which it was test.
     cohort = {row["id"]: row for row in read_rows(out / "eval/splits.csv")}

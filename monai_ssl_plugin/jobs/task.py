@@ -54,6 +54,12 @@ class Task(ABC):
     @abstractmethod
     def make_plan(cls, cohort: Cohort, options: Any) -> Any: ...
 
+    @property
+    def shown_plan(self) -> dict[str, Any]:
+        """The plan for people to read, without the fields that have ``repr=False``."""
+        fields = self.plan_type.model_fields
+        return {key: value for key, value in self.plan.model_dump(mode="json").items() if fields[key].repr}
+
     def conform(self, cases: Sequence[Case]) -> None:  # noqa: B027
         """Put the cases' labels into the terms of a plan that was made from other data."""
 
@@ -95,6 +101,15 @@ class Task(ABC):
     @abstractmethod
     def rows(self, case: Case, prediction: np.ndarray) -> list[list[Any]]:
         """The case's rows of predictions.csv."""
+
+    @property
+    def scored_columns(self) -> list[str]:
+        """Of ``eval/predictions_*.csv``."""
+        return self.columns
+
+    def scored_rows(self, case: Case, prediction: np.ndarray) -> list[list[Any]]:
+        """A labeled case's rows there."""
+        return self.rows(case, prediction)
 
     def answer(self, case: Case, prediction: np.ndarray) -> Any:
         """What ``Predictor`` returns."""

@@ -10,7 +10,15 @@ from monai_ssl_plugin.shipped import TRAIN
 
 PRESET_TABLES = ("sizes", "methods", "defaults")
 # What runs did before these keys existed. A job ignores those that aren't its own.
-BEFORE_FORMAT_3 = {"unannotated": "healthy"}
+BEFORE_FORMAT_3 = {
+    "unannotated": "healthy",
+    "distill": False,
+    "draw_by_class": False,
+    "pooled_relations": False,
+    "temporal_per_row": False,
+    "fusion": "maps",
+    "teaching_weight": 0.0,
+}
 BEFORE_FORMAT_2 = {
     "vit_head_rate": 1.0,
     "patch_dropout": 0.0,

@@ -1,5 +1,6 @@
 """What surrounds the trainer in every job: checks and the plan before it, results and the bundle after it."""
 
+import json
 import logging
 from collections.abc import Sequence
 from pathlib import Path
@@ -97,7 +98,7 @@ class Run:
         recipe = f"Method {options.method}, size {options.size}, batches of {options.batch_size}"
         log.info(f"{recipe}, on {options.device} in {precision}.")
         log.info(f"Data: {self.cases.summary()}.")
-        log.info(f"Plan: {self.plan.model_dump_json()}")
+        log.info(f"Plan: {json.dumps(self.task.shown_plan, ensure_ascii=False)}")
         for notice in self.notices:
             log.warning(notice)
 
@@ -176,7 +177,7 @@ class Run:
         publish(configs, best.best["weights"], evaluation, [summary, *self.notices])
         training = {"method": options.method, "chosen_epoch": epoch, "history": history.rows}
         write_json(options.output_dir / "eval/training.json", training)
-        plan = Section("Plan", table=[["Key", "Value"], *([k, str(v)] for k, v in self.plan.model_dump().items())])
+        plan = Section("Plan", table=[["Key", "Value"], *([k, str(v)] for k, v in self.task.shown_plan.items())])
         evaluation.write(summary, self.notices, [training_section(history.rows, epoch), *pictures, plan])
 
     def close(self) -> None:
