@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Sequence
+from math import ceil
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,7 @@ from scipy.special import entr
 from sklearn.metrics import roc_curve
 
 from monai_ssl_plugin.metrics.bootstrap import defined, figure, interval, resampled_weights, support
+from monai_ssl_plugin.metrics.calibration import reliability
 from monai_ssl_plugin.metrics.positive_class import positive_class
 
 Thresholds = Sequence[float] | Sequence[Sequence[float]] | np.ndarray
@@ -17,11 +19,32 @@ NAMES = ("auc", "accuracy", "balanced_accuracy", "sensitivity", "specificity", "
 CURVE_RATES = np.linspace(0, 1, 51)
 
 
-def decide(scores: np.ndarray, thresholds: Thresholds | None) -> np.ndarray:
-    """``(cases, classes)`` booleans: the best class or, given thresholds, every class that reaches its own."""
-    if thresholds is None:
-        return np.eye(scores.shape[1], dtype=bool)[scores.argmax(1)]
-    return scores >= np.asarray(thresholds)
+def decide(scores: np.ndarray, thresholds: Thresholds, multi_label: bool) -> np.ndarray:
+    """``(cases, classes)`` booleans: each class that reaches its threshold, or the one with the highest multiple of it.
+
+    Where the probabilities are calibrated and the thresholds are the classes' shares, no rule has a better balanced
+    accuracy.
+    """
+    if multi_label:
+        return scores >= np.asarray(thresholds)
+    return np.eye(scores.shape[1], dtype=bool)[(scores / np.asarray(thresholds)).argmax(1)]
+
+
+def sensitivity_cuts(present: np.ndarray, score: np.ndarray) -> list[float]:
+    """One class's highest threshold for each sensitivity of 1% to 100%, halfway between two cases' scores.
+
+    Empty if no case has the class.
+    """
+    if not present.any():
+        return []
+    found = -(-np.arange(1, 101) * present.sum() // 100)
+    last, levels = np.sort(score[present])[-found], np.unique(np.r_[0, score])
+    return ((last + levels[(np.searchsorted(levels, last) - 1).clip(min=0)]) / 2).tolist()
+
+
+def cut_for(cuts: Sequence[float], sensitivity: float) -> float:
+    """Of ``sensitivity_cuts``, the highest that reaches it."""
+    return cuts[max(ceil(round(100 * sensitivity, 6)), 1) - 1]
 
 
 def choose_thresholds(truth: np.ndarray, scores: np.ndarray) -> list[float]:
@@ -45,19 +68,23 @@ def class_metrics(
     thresholds: Thresholds | None = None,
     ordered: bool = False,
     resamples: int = 0,
+    decided: np.ndarray | None = None,
 ) -> dict[str, Any]:
     """Overall and per-class figures, with 95% intervals by patient.
 
     Overall figures are means over the classes that have a case. Of two classes that exclude each other, sensitivity,
-    specificity and F1 are those of the ``positive_class``.
+    specificity and F1 are those of the ``positive_class``. The calibration error is that of its probability; with
+    more classes, of the top probability; and with several labels, of all.
 
     Args:
         truth, scores: ``(cases, classes)``.
-        thresholds: for multi-label data: one for each class, or a row of them for each case. Without them, accuracy is
-            top-1, and balanced accuracy the mean sensitivity.
+        thresholds: for multi-label data: one for each class, or a row of them for each case. Without them, a case has
+            one class, and balanced accuracy is the mean sensitivity.
         ordered: add the quadratically weighted kappa.
+        decided: the decisions, if they aren't the top class or the classes that reach their thresholds.
     """
-    decided = decide(scores, thresholds)
+    if decided is None:
+        decided = decide(scores, [1] if thresholds is None else thresholds, thresholds is not None)
     positive = classes.index(positive_class(classes)) if thresholds is None and len(classes) == 2 else None
 
     # The first weighting is the data as it is. scikit-learn would take seconds to check its input for each resample.
@@ -69,7 +96,7 @@ def class_metrics(
             overall[:, 1], overall[:, 2] = weights @ (decided & truth).any(1) / weights.sum(1), overall[:, 3]
         if positive is not None:
             overall[:, 3:] = tables[:, positive, 3:]
-        pairs = truth.argmax(1) * len(classes) + scores.argmax(1)
+        pairs = truth.argmax(1) * len(classes) + decided.argmax(1)
         confusions = np.array([np.bincount(pairs, row, len(classes) ** 2) for row in weights]).reshape(
             len(weights), len(classes), -1
         )
@@ -84,6 +111,11 @@ def class_metrics(
         return entries
 
     metrics = figures(-1, (*NAMES, "kappa") if ordered else NAMES, ("auc", "balanced_accuracy"))
+    if thresholds is None:
+        judged = np.arange(len(truth)), scores.argmax(1) if positive is None else positive
+        metrics |= reliability(scores[judged], truth[judged])
+    else:
+        metrics |= reliability(scores, truth)
     metrics |= {"cases": len(truth), "per_class": {}}
     for k, name in enumerate(classes):
         part = metrics["per_class"][name] = figures(k, NAMES) | {"cases": int(truth[:, k].sum())}

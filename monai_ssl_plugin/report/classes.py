@@ -1,4 +1,4 @@
-"""The report's ROC curves, confusion matrix, Grad-CAM overlays and relation matrices."""
+"""The report's ROC and calibration curves, confusion matrix, Grad-CAM overlays and relation matrices."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -17,10 +17,11 @@ def with_interval(metrics: Mapping[str, Any], name: str) -> tuple[float | None, 
     return metrics[name], metrics.get(f"{name}_interval")
 
 
-def positive_headline(metrics: Mapping[str, Any]) -> dict[str, tuple[float | None, list[float] | None]]:
-    """With two classes, sensitivity and specificity, under titles that name the positive one."""
+def decision_headline(metrics: Mapping[str, Any]) -> dict[str, tuple[float | None, list[float] | None]]:
+    """The calibration error and, with two classes, sensitivity and specificity, under titles that name the positive."""
     names = ("sensitivity", "specificity") if "positive_class" in metrics else ()
-    return {f"{TITLES[name]} for {metrics['positive_class']}": with_interval(metrics, name) for name in names}
+    figures = {f"{TITLES[name]} for {metrics['positive_class']}": with_interval(metrics, name) for name in names}
+    return figures | {"Calibration error": with_interval(metrics, "calibration_error")}
 
 
 def class_section(title: str, metrics: dict[str, Any]) -> Section:
@@ -29,8 +30,8 @@ def class_section(title: str, metrics: dict[str, Any]) -> Section:
     positive = metrics.get("positive_class")
     for name, part in [*classes.items(), ("All classes" if positive is None else f"Overall, for {positive}", metrics)]:
         table.append([name, part["cases"], *(with_interval(part, key) for key in TITLES)])
-    figure = new_figure(10, 4.2)
-    axes = figure.add_subplot(1, 2, 1, xlabel="1 - specificity", ylabel="sensitivity", title="ROC")
+    figure = new_figure(12, 4)
+    axes = figure.add_subplot(1, 3, 1, xlabel="1 - specificity", ylabel="sensitivity", title="ROC")
     for name, part in classes.items():
         if part.get("roc"):
             curve, *band = part["roc"]
@@ -41,10 +42,11 @@ def class_section(title: str, metrics: dict[str, Any]) -> Section:
         axes.set_title("ROC, with 95% bands")
     if axes.lines:
         axes.legend(fontsize=8, loc="lower right")
+    _draw_calibration(figure.add_subplot(1, 3, 2), metrics)
     if "confusion" in metrics:
         counts, names = np.array(metrics["confusion"]), [plain(name) for name in classes]
         shares = counts / counts.sum(1, keepdims=True).clip(min=1)
-        axes = figure.add_subplot(1, 2, 2, xlabel="predicted", ylabel="true", title="Confusion matrix")
+        axes = figure.add_subplot(1, 3, 3, xlabel="predicted", ylabel="true", title="Confusion matrix")
         axes.imshow(shares, cmap="Blues", vmin=0, vmax=1)
         axes.set_xticks(range(len(names)), names, rotation=45, ha="right")
         axes.set_yticks(range(len(names)), names)
@@ -58,6 +60,20 @@ def class_section(title: str, metrics: dict[str, Any]) -> Section:
         TOO_FEW: any(value is not None and not interval for row in table[1:] for value, interval in row[2:]),
     }
     return Section(title, " ".join(note for note, applies in notes.items() if applies), table, [embed(figure)])
+
+
+def _draw_calibration(axes: Any, metrics: Mapping[str, Any]) -> None:
+    curve = metrics["calibration_curve"]
+    judged = metrics.get("positive_class", "the top class" if "confusion" in metrics else "a label")
+    axes.plot([0, 1], [0, 1], color="gray", linestyle=":")
+    axes.plot(curve["probability"], curve["frequency"], marker="o")
+    for *point, count in zip(curve["probability"], curve["frequency"], curve["count"], strict=True):
+        axes.annotate(count, point, (4, -10), textcoords="offset points", fontsize=7)
+    axes.set(
+        xlabel=f"probability of {plain(judged)}, with each point's count",
+        ylabel="share that is true",
+        title=f"Calibration, with an error of {metrics['calibration_error']:.3f}",
+    )
 
 
 def overlay(image: np.ndarray, evidence: np.ndarray | None = None) -> str:

@@ -85,9 +85,8 @@ class Evaluation:
             (folder / f"predictions_{split}.csv").unlink(missing_ok=True)
         for split, cases in self.cases.items():
             pairs = zip(cases, self.predictions[split], strict=True)
-            write_csv(
-                folder / f"predictions_{split}.csv", task.columns, (r for pair in pairs for r in task.rows(*pair))
-            )
+            rows = (row for pair in pairs for row in task.scored_rows(*pair))
+            write_csv(folder / f"predictions_{split}.csv", task.scored_columns, rows)
             headline = task.headline(self.metrics[split])
             log.info(f"{split}: " + "; ".join(f"{title} {format_cell(value)}" for title, value in headline.items()))
         sections = [Section("Results", f"{summary} Intervals are 95%, by a bootstrap over patients.", self.table())]

@@ -4,6 +4,7 @@ from typing import Annotated
 
 from pydantic import Field, NonNegativeFloat, PositiveFloat
 
+from monai_ssl_plugin.jobs.class_options import DecisionOptions
 from monai_ssl_plugin.jobs.options import ImageOptions, SemiSupervisedOptions, Share
 
 # fmt: off
@@ -41,7 +42,7 @@ METHODS = {
 # fmt: on
 
 
-class ClassificationOptions(SemiSupervisedOptions, ImageOptions):
+class ClassificationOptions(DecisionOptions, SemiSupervisedOptions, ImageOptions):
     SIZES, METHODS = SIZES, METHODS
 
     backbone_3d: str = "resnet10"

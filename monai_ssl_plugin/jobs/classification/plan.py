@@ -36,8 +36,6 @@ class ClassificationPlan(ClassPlan):
     windows: list[Window] = []
     field_of_view: list[float] = []
     """3D: millimeters along each axis. A smaller volume is padded, to keep sizes comparable; a larger one shrunk."""
-    thresholds: list[float] = []
-    """Multi-label: chosen on val after training."""
 
     @property
     def in_channels(self) -> int:
@@ -60,11 +58,7 @@ class ClassificationPlan(ClassPlan):
         return np.pad(voxels, [(0, 0), *((spare // 2, spare - spare // 2) for spare in self.shape - shape)])
 
     def cache_key(self, case: Case) -> Any:
-        return [
-            case.digests,
-            list(case.images),
-            self.model_dump(exclude={"classes", "flips", "multi_label", "thresholds"}),
-        ]
+        return [case.digests, list(case.images), self.decoding("multi_label")]
 
 
 def plan_classification(
