@@ -33,6 +33,11 @@ def build_parser() -> argparse.ArgumentParser:
     add("--bundle", metavar="NAME", help="by default, the one that the data's layout suggests")
     add("--output", type=Path, default=Path("check.html"), help="the page of overlays (default: %(default)s)")
 
+    add = command("label-first", "with no label at all, say which cases to label first").add_argument
+    add("data", metavar="DATA", type=Path)
+    add("--output", type=Path, default=Path("label_first.csv"), help="default: %(default)s")
+    add("--pretrained", default="true", help="compare 2D pictures by DINOv2: true (default), false, or its weights")
+
     add = command("score", "score detections as LUNA16 does, and print JSON").add_argument
     add("predictions", metavar="PREDICTIONS", type=Path)
     add("--annotations", required=True, type=Path)

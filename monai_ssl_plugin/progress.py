@@ -3,8 +3,9 @@
 import logging
 import os
 import time
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from typing import Any
 
 from tqdm import tqdm
@@ -20,6 +21,16 @@ def progress(items: Iterable[Any] | None, title: str, total: int | None = None, 
     """A bar with the time left. It shows on a terminal only, and on the first rank only."""
     quiet = True if os.environ.get("RANK", "0") != "0" else None
     return tqdm(items, desc=title, total=total, initial=initial, disable=quiet, leave=False, delay=0.5)
+
+
+@contextmanager
+def quiet() -> Iterator[None]:
+    """For work whose remarks would mislead."""
+    was_disabled, log.disabled = log.disabled, True
+    try:
+        yield
+    finally:
+        log.disabled = was_disabled
 
 
 def attempt_all[Item, Result](

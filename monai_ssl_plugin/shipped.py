@@ -9,6 +9,8 @@ from monai_ssl_plugin.version import __version__
 MODEL, MODEL_CARD, LICENSE = "models/model.pt", "docs/README.md", "LICENSE"
 TRAIN, EVALUATE, INFERENCE = "configs/train.yaml", "configs/evaluate.yaml", "configs/inference.json"
 METADATA, LOGGING = "configs/metadata.json", "configs/logging.conf"
+TYPICAL = "models/typical.pt"
+"""What the training data is like. Runs from before release 0.3 lack it."""
 BUNDLE_FILES = (LICENSE, MODEL_CARD, MODEL, LOGGING, METADATA, INFERENCE, EVALUATE, TRAIN)
 
 _PACKAGE = Path(__file__).resolve().parent

@@ -1,5 +1,7 @@
 import functools
+from types import SimpleNamespace
 
+import processes
 import pytest
 import torch
 from helpers import ball_cohort, train
@@ -9,6 +11,13 @@ def pytest_runtest_setup(item):
     if item.get_closest_marker("cuda") and not torch.cuda.is_available():
         pytest.skip("there is no GPU")
     torch.manual_seed(0)
+
+
+@pytest.fixture
+def quick_starts(monkeypatch):
+    """The runs of `compare` and `cross-validate` skip their imports."""
+    quick = SimpleNamespace(run=lambda words, **_: processes.run(*words[1:]))
+    monkeypatch.setattr("monai_ssl_plugin.commands.trainings.subprocess", quick)
 
 
 @pytest.fixture(scope="session")

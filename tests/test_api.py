@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import SimpleITK as sitk
 import torch
-from helpers import BRIEF, BUNDLES, ball_scan, center_of, edit_rows, predict, read_json, read_rows, run_config, train
+from helpers import BRIEF, BUNDLES, ball_scan, center_of, edit_rows, predict, read_json, read_rows, train
 from monai.engines import SupervisedTrainer
 from PIL import Image
 
@@ -103,20 +103,8 @@ def test_a_run_is_built_and_stepped_with_no_config(tmp_path):
     assert set(torch.load(tmp_path / "models/model.pt")) == {"1.weight", "1.bias"}
 
 
-@pytest.fixture
-def in_this_process(monkeypatch):
-    """Each fold's own process would spend most of its time on imports."""
-
-    def run(words, **_):
-        keys = dict(word[2:].split("=", 1) for word in words[4:])
-        run_config(keys.pop("config_file"), **keys)
-        return type("Finished", (), {"returncode": 0})
-
-    monkeypatch.setattr("monai_ssl_plugin.commands.trainings.subprocess", type("Module", (), {"run": run}))
-
-
 @pytest.mark.parametrize("bundle", BUNDLES)
-def test_cross_validation(trained, tmp_path, in_this_process, bundle):
+def test_cross_validation(trained, tmp_path, quick_starts, bundle):
     data, out = shutil.copytree(trained(bundle) / "eval/generated_data", tmp_path / "data"), tmp_path / "out"
     has_test = bundle == "stsc"
     edit_rows(data / "cases.csv", lambda rows: rows if has_test else [row | {"split": ""} for row in rows[:20]])

@@ -61,7 +61,7 @@ def test_a_copied_bundle_is_whole(tmp_path, bundle):
     assert (tmp_path / "copy/docs/README.md").exists() and (tmp_path / "copy/LICENSE").exists()
 
 
-def test_compare_gives_paired_verdicts_and_resumes(trained, tmp_path, capsys):
+def test_compare_gives_paired_verdicts_and_resumes(trained, tmp_path, capsys, quick_starts):
     data, out = trained("stsc") / "eval/generated_data", tmp_path / "out"
     arguments = ["compare", "stsc", str(data), str(out), "--seeds=2", "--other-seeds=1", "--unlabeled-fractions", "0.5"]
     arguments += ["--size", "tiny", "--epochs", "2", "--steps_per_epoch", "3", "--labeled_fraction", "0.5"]
@@ -80,10 +80,10 @@ def test_compare_gives_paired_verdicts_and_resumes(trained, tmp_path, capsys):
     assert main([*arguments, "--batch_size", "8"]) == 1
     assert "batch_size was 16, and is now 8" in capsys.readouterr().err
     record = out / "auto/seed1/state/run.json"
-    record.write_text(record.read_text("utf-8").replace('"warmup": 0.4', '"warmup": 0.1'), "utf-8")
+    record.write_text(record.read_text("utf-8").replace('"weight_decay": 0.01', '"weight_decay": 0.1'), "utf-8")
     assert main(arguments) == 0
     assert main([*arguments, "--methods", "auto", "paper"]) == 1
-    assert "began when warmup was 0.1 by default" in capsys.readouterr().err
+    assert "began when weight_decay was 0.1 by default" in capsys.readouterr().err
 
 
 def test_a_missing_extra_gives_its_install_line(tmp_path, monkeypatch, capsys):

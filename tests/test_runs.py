@@ -1,11 +1,10 @@
 import errno
 import os
 import signal
-import subprocess
-import sys
 import time
 
 import numpy as np
+import processes
 import pytest
 import torch
 from filelock import FileLock
@@ -47,12 +46,13 @@ def kill_during(arguments, run, rng):
         return checkpoint.exists() and checkpoint.stat().st_mtime_ns
 
     before = version()
-    process = subprocess.Popen([sys.executable, *arguments], stdout=subprocess.DEVNULL, start_new_session=True)
-    while version() == before and process.poll() is None:
+    process = processes.start(arguments, run.parent)
+    while version() == before and process.is_alive():
         time.sleep(0.01)
-    time.sleep(rng.uniform(0, 0.3))
+    time.sleep(rng.uniform(0, 0.1))
     os.killpg(process.pid, signal.SIGKILL)
-    assert process.wait() == -signal.SIGKILL
+    process.join()
+    assert process.exitcode == -signal.SIGKILL
 
 
 @pytest.mark.parametrize(

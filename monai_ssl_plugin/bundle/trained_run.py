@@ -12,6 +12,7 @@ from monai_ssl_plugin.run.machine import fit_machine
 from monai_ssl_plugin.run.options import given, validated
 from monai_ssl_plugin.run.predictor import Model
 from monai_ssl_plugin.run.trained import check_trained, opened
+from monai_ssl_plugin.run.unusual import Typical
 from monai_ssl_plugin.shipped import INFERENCE
 
 
@@ -41,4 +42,4 @@ def load_model(run: Path, is_scored: bool = False, **keys: Any) -> Model:
         with config.in_use():
             task = config.value("task")
             task.is_scored = is_scored
-            return Model(task, config.value("network"), config.value("inferer"))
+            return Model(task, config.value("network"), config.value("inferer"), Typical.read(root))

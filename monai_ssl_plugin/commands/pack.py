@@ -11,7 +11,7 @@ from monai_ssl_plugin.files import atomic
 from monai_ssl_plugin.jobs.options import Tag
 from monai_ssl_plugin.jobs.registry import find_job
 from monai_ssl_plugin.run.configs import as_text, leaves, read_configs, with_pretrained
-from monai_ssl_plugin.shipped import BUNDLE_FILES, EVALUATE, INFERENCE, TRAIN
+from monai_ssl_plugin.shipped import BUNDLE_FILES, EVALUATE, INFERENCE, TRAIN, TYPICAL
 
 # A folder's separator, or a file's extension. A model's name on a hub has a scheme.
 PATH = re.compile(
@@ -41,7 +41,7 @@ def main(arguments: Namespace) -> None:
                 raise InputError(f"{run / name} names the path {path}, in {id}. Remove it there, then pack again")
         texts[name] = as_text(name, config)
     with atomic(archive) as partial, ZipFile(partial, "w", ZIP_DEFLATED, compresslevel=1) as packed:
-        for name in BUNDLE_FILES:
+        for name in [*BUNDLE_FILES, *[TYPICAL] * (run / TYPICAL).exists()]:
             packed.writestr(f"{archive.stem}/{name}", texts.get(name) or (run / name).read_bytes())
     print(archive)
 

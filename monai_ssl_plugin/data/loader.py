@@ -1,5 +1,6 @@
 """The loader that a trainer runs through once per epoch."""
 
+import multiprocessing
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
@@ -35,6 +36,9 @@ def epoch_loader(
     device, stores = torch.device(device or "cpu"), {}
     if batch_sampler is None and hasattr(dataset, "stores"):
         batch_sampler, stores = dataset.batch_sampler, dataset.stores
+    if num_workers and "forkserver" in multiprocessing.get_all_start_methods():
+        # The server that forks the workers imports torch and MONAI once for all of them.
+        multiprocessing.set_forkserver_preload(["__main__", "monai_ssl_plugin"])
     keys: dict[str, Any] = {
         "batch_sampler": batch_sampler,
         "collate_fn": collate_fn,

@@ -3,6 +3,7 @@
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Executor, Future, ThreadPoolExecutor
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -12,13 +13,16 @@ from monai.engines import SupervisedEvaluator
 from monai.inferers import Inferer
 
 from monai_ssl_plugin import distributed
+from monai_ssl_plugin.cases.case import Case
 from monai_ssl_plugin.cases.checks import describe
 from monai_ssl_plugin.data.cache import CaseDataset
 from monai_ssl_plugin.errors import as_cause, refuse
 from monai_ssl_plugin.progress import progress
 
-type Outcomes = dict[int, np.ndarray | str]
-"""By case index: its prediction, or why it has none."""
+type Outcomes = dict[int, Any]
+"""By case index: its prediction, or a text that says why it has none."""
+type Observer = Callable[[list[Case], torch.Tensor, Callable[[], list[np.ndarray]]], list[Any]]
+"""Gets a batch's cases, their images and the call that predicts them, and gives their outcomes."""
 
 
 def _prepare(batch: dict[str, Any], device: torch.device, non_blocking: bool = False) -> tuple[torch.Tensor, None]:
@@ -55,7 +59,7 @@ class CaseEvaluator(SupervisedEvaluator):
         refuse(describe({self.dataset.cases[index].id: cause for index, cause in outcomes if isinstance(cause, str)}))
         return {index: outcome for index, outcome in outcomes if not isinstance(outcome, str)}
 
-    def stream(self, take: Callable[[Outcomes], None]) -> None:
+    def stream(self, take: Callable[[Outcomes], None], observer: Observer | None = None) -> None:
         """Hand each batch's outcomes to the first rank as they come. Whatever stops one case stops no other."""
 
         def hand_over(own: Outcomes) -> None:
@@ -63,16 +67,18 @@ class CaseEvaluator(SupervisedEvaluator):
                 if distributed.rank() == 0:
                     take(outcomes)
 
-        self._run_on(range(len(self.dataset)), hand_over)
+        self._run_on(range(len(self.dataset)), hand_over, observer)
 
-    def _run_on(self, indices: Sequence[int], take: Callable[[Outcomes], None]) -> None:
+    def _run_on(
+        self, indices: Sequence[int], take: Callable[[Outcomes], None], observer: Observer | None = None
+    ) -> None:
         # Whole batches are dealt out, so that results don't depend on the count of ranks. A last one may be empty.
         stride = self.batch_size * distributed.world_size()
         starts = [start + self.batch_size * distributed.rank() for start in range(0, len(indices), stride)]
         batches = [indices[start : start + self.batch_size] for start in starts]
         if not batches:
             return
-        self._take, self.state.epoch_length = take, len(batches)
+        self._take, self._observer, self.state.epoch_length = take, observer, len(batches)
         with ThreadPoolExecutor(self.num_workers or 1) as pool, progress(None, "Predicting", len(batches)) as self._bar:
             self.data_loader = self._ahead(pool, batches) if self.num_workers else map(self._load, batches)  # type: ignore[assignment]
             self.run()
@@ -101,12 +107,20 @@ class CaseEvaluator(SupervisedEvaluator):
         self._bar.update()
         return self.state.output
 
+    def _predict(self, batch: dict[str, Any]) -> list[np.ndarray]:
+        rows = super()._iteration(self, batch)["pred"]
+        # One copy from the device for a whole batch, where the rows are alike.
+        return [row.cpu().numpy() for row in (rows.cpu() if isinstance(rows, torch.Tensor) else rows)]
+
     def _forward(self, items: dict[int, Any]) -> Outcomes:
         if not items:
             return {}
         try:
-            output = super()._iteration(self, self.dataset.collate(list(items.values())))
-            return {index: row.cpu().numpy() for index, row in zip(items, output["pred"], strict=True)}
+            batch, cases = self.dataset.collate(list(items.values())), [self.dataset.cases[index] for index in items]
+            predict = partial(self._predict, batch)
+            return dict(
+                zip(items, self._observer(cases, batch["image"], predict) if self._observer else predict(), strict=True)
+            )
         except Exception as error:
             if len(items) == 1:
                 return dict.fromkeys(items, as_cause(error))

@@ -69,6 +69,8 @@ class Options(BaseModel):
     """Processes that load training batches, and threads that load cases to predict. `auto` is 0 on a CPU."""
     test_views: Annotated[Views, Tag.FREE] = 4
     """How many symmetries or flips a prediction averages. A trained run keeps the count that it was scored with."""
+    unusual_above: Annotated[PositiveFloat, Tag.FREE] = 1
+    """A new case is unusual beyond this multiple of the distance that the training data's own cases keep to."""
 
     @classmethod
     def tagged(cls, *tags: Tag) -> set[str]:

@@ -11,6 +11,7 @@ import torch
 from monai_ssl_plugin.cases.case import Case, Cohort
 from monai_ssl_plugin.data.cache import CaseDataset
 from monai_ssl_plugin.errors import InputError
+from monai_ssl_plugin.inferers.traits import last_layer
 from monai_ssl_plugin.jobs.job import Job
 from monai_ssl_plugin.report.page import Section
 
@@ -22,6 +23,9 @@ class Exports:
 
     def begin(self, is_reused: bool) -> None:
         """Refuse an output folder that can't be used. If an earlier inference wrote there, remove its exports."""
+
+    def set_aside(self, case: Case) -> None:
+        """Before ``add``: the case is unlike the training data, so its prediction may not become a label."""
 
     def add(self, case: Case, prediction: np.ndarray) -> None: ...
 
@@ -37,6 +41,10 @@ class Task(ABC):
     """Cases predicted at a time."""
     resamples: ClassVar[int]
     """Of the bootstrap."""
+    glossary: ClassVar[dict[str, str]] = {}
+    """A plain line for each score and term in the job's reports."""
+    draws_from_exports: ClassVar[bool] = False
+    """``draw_prediction`` reads what inference has written, since predictions are too large to keep."""
 
     def __init__(self, job: Job, plan: Any, options: Any) -> None:
         self.job, self.plan, self.options = job, self.plan_type.model_validate(plan), options
@@ -127,6 +135,20 @@ class Task(ABC):
     def exports(self, cases: Sequence[Case], labeled: Sequence[Case]) -> Exports:
         return Exports()
 
+    # Telling a usual case from an unusual one
+
+    def image_parts(self, images: torch.Tensor) -> dict[str, torch.Tensor]:
+        """A batch's images, by modality if a case may lack one."""
+        return {"image": images}
+
+    def feature_layers(self, network: torch.nn.Module) -> dict[str, torch.nn.Module]:
+        """The modules whose input describes a case, likewise."""
+        return {"image": layer} if (layer := last_layer(network)) else {}
+
+    def findings(self, case: Case, prediction: np.ndarray) -> list[float]:
+        """Their count and size, on log scales, whatever the voxel size."""
+        return []
+
     # Ensembles
 
     def joined(self, members: Sequence[Self]) -> Self:
@@ -149,6 +171,13 @@ class Task(ABC):
         return np.mean(predictions, axis=0)
 
     # Showing
+
+    def plan_in_words(self) -> dict[str, str]:
+        return {key: str(value) for key, value in self.shown_plan.items()}
+
+    def draw_prediction(self, case: Case, prediction: Any) -> list[tuple[str, str]]:
+        """Pictures of a new case with its findings, and captions."""
+        return []
 
     @abstractmethod
     def sections(

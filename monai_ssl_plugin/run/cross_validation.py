@@ -16,6 +16,7 @@ from monai_ssl_plugin.jobs.job import Job
 from monai_ssl_plugin.networks.weights import load_tensors
 from monai_ssl_plugin.progress import log
 from monai_ssl_plugin.report.page import Section
+from monai_ssl_plugin.report.words import terms_section
 from monai_ssl_plugin.run.configs import Configs, read_configs
 from monai_ssl_plugin.run.evaluation import Evaluation, predict_cases
 from monai_ssl_plugin.run.machine import default_size, fit_machine
@@ -101,8 +102,10 @@ class CrossValidation:
             for name, value in load_tensors(folder / MODEL).items()
         }
         publish(self._configs(), weights, evaluation, [summary])
+        # A network's features are taken from its last layer, which is the last fold's.
+        model.typical.write(self.out)
         record_splits(self.out, self.cohort, self.earlier.then(self.cohort, None))
-        evaluation.write(summary, more=[self._by_fold(tasks, found)])
+        evaluation.write(summary, more=[self._by_fold(tasks, found), terms_section(task.glossary)])
         log.info(f"The bundle of all folds: {self.out}")
 
     def _configs(self) -> Configs:

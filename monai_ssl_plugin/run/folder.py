@@ -10,7 +10,7 @@ from filelock import FileLock, Timeout
 from monai_ssl_plugin.errors import InputError
 from monai_ssl_plugin.progress import log
 from monai_ssl_plugin.run.record import GENERATED_DATA, RECORD
-from monai_ssl_plugin.shipped import BUNDLE_FILES
+from monai_ssl_plugin.shipped import BUNDLE_FILES, TYPICAL
 
 
 class RunFolder:
@@ -20,7 +20,7 @@ class RunFolder:
         self.path = path
         if not (path / RECORD).exists():
             results = [file for file in path.glob("eval/*") if file != path / GENERATED_DATA]
-            for file in [*(path / name for name in BUNDLE_FILES), *path.glob("state/*.pt"), *results]:
+            for file in [*(path / name for name in (*BUNDLE_FILES, TYPICAL)), *path.glob("state/*.pt"), *results]:
                 if file.exists():
                     name = file.relative_to(path).as_posix()
                     raise InputError(

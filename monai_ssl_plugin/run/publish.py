@@ -96,5 +96,5 @@ def _described(metadata: dict[str, Any], evaluation: Evaluation) -> dict[str, An
 def _model_card(metadata: dict[str, Any], evaluation: Evaluation, notes: Sequence[str]) -> str:
     template = Template(files(__package__).joinpath("model_card.md").read_text(encoding="utf-8"), trim_blocks=True)
     table = markdown_table(evaluation.table()) if evaluation.metrics else ""
-    plan = {key: as_markdown(str(value)) for key, value in evaluation.task.shown_plan.items()}
+    plan = {key: as_markdown(value) for key, value in evaluation.task.plan_in_words().items()}
     return template.render(metadata=metadata, notes=map(as_markdown, notes), table=table, plan=plan) + "\n"

@@ -57,6 +57,12 @@ def read_lineage(model: Path) -> Lineage:
     return UNKNOWN_LINEAGE
 
 
+def labeled_contents(run: Path) -> set[str]:
+    """The hashes of the images that had a label in a run. An archive has none."""
+    rows = Table(run / SPLITS_FILE, "|".join(COLUMNS)).rows if (run / SPLITS_FILE).exists() else []
+    return {digest for row in rows if row["labeled"] == "yes" for digest in row["content"].split()}
+
+
 def _read_splits(run: Path) -> list[Seen]:
     rows = Table(run / SPLITS_FILE, "|".join(COLUMNS)).rows
     return [Seen(row["id"], row["patient"], row["split"], tuple(row["content"].split())) for row in rows]

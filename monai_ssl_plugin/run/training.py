@@ -23,6 +23,7 @@ from monai_ssl_plugin.jobs.registry import find_job
 from monai_ssl_plugin.progress import log
 from monai_ssl_plugin.report.page import Section
 from monai_ssl_plugin.report.training import training_section
+from monai_ssl_plugin.report.words import plan_section, terms_section
 from monai_ssl_plugin.run.configs import Configs
 from monai_ssl_plugin.run.evaluation import Evaluation
 from monai_ssl_plugin.run.folder import RunFolder
@@ -30,8 +31,10 @@ from monai_ssl_plugin.run.machine import default_size, fit_machine, fitted_batch
 from monai_ssl_plugin.run.options import defaults_taken, given, refuse_unknown_keys, training_options, validated
 from monai_ssl_plugin.run.publish import publish, with_options
 from monai_ssl_plugin.run.record import CHECKPOINT, Record, begun_record
+from monai_ssl_plugin.run.rounds import record_round
 from monai_ssl_plugin.run.start import Start, read_data, start
 from monai_ssl_plugin.run.trained import start_from
+from monai_ssl_plugin.run.unusual import Typical
 
 
 class Run:
@@ -139,7 +142,9 @@ class Run:
             self._note_supervised_stage(best.best["epoch"])
             best.network.load_state_dict(best.best["weights"])
             evaluation = Evaluation.of(self.task, self.cases, best.network, inferer, calibrate=True)
+            typical = Typical.of(self.task, self.cases, best.network, inferer)
             if distributed.rank() == 0:
+                typical.write(self.options.output_dir)
                 self._write_results(evaluation, best, history, [s for source in pictures for s in source.sections()])
             distributed.stop()
         finally:
@@ -177,8 +182,9 @@ class Run:
         publish(configs, best.best["weights"], evaluation, [summary, *self.notices])
         training = {"method": options.method, "chosen_epoch": epoch, "history": history.rows}
         write_json(options.output_dir / "eval/training.json", training)
-        plan = Section("Plan", table=[["Key", "Value"], *([k, str(v)] for k, v in self.task.shown_plan.items())])
-        evaluation.write(summary, self.notices, [training_section(history.rows, epoch), *pictures, plan])
+        words = terms_section(self.task.glossary), plan_section(self.task.plan_in_words())
+        rounds = record_round(evaluation, self.cases)
+        evaluation.write(summary, self.notices, [*rounds, training_section(history.rows, epoch), *pictures, *words])
 
     def close(self) -> None:
         """Free the folder. ``fit`` does so itself."""
