@@ -28,6 +28,10 @@ def build_parser() -> argparse.ArgumentParser:
     add("name", metavar="NAME", help=NAME_HELP)
     add("dest", metavar="DEST", nargs="?", type=Path, help="a new or empty folder for the copy")
 
+    add = command("generate", "write a small made-up data set, to try things on").add_argument
+    add("name", metavar="NAME", help=NAME_HELP)
+    add("dest", metavar="DEST", type=Path, help="a new or empty folder")
+
     add = command("check", "list a data set's problems, print its counts and plan, draw it", TRAINING_KEYS).add_argument
     add("data", metavar="DATA", type=Path)
     add("--bundle", metavar="NAME", help="by default, the one that the data's layout suggests")
