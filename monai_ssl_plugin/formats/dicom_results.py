@@ -50,7 +50,8 @@ class DicomResults:
             segments: each value's name and 8-bit color. Those that the scan has become segments, in this order.
         """
         frames, images = self.source.on_frames(labels), self.source.stand_ins
-        numbered, found = np.zeros(frames.shape, np.min_scalar_type(len(segments))), []
+        numbered = np.zeros(frames.shape, np.min_scalar_type(len(segments)))
+        found: list[tuple[str, Sequence[int]]] = []
         for value, segment in segments.items():
             if value and (inside := frames == value).any():
                 found.append(segment)
