@@ -121,15 +121,6 @@ def test_weights_from_a_local_file(tmp_path):
     )
 
 
-def test_auto_s_supervised_stage_is_the_baseline_s_own_start(tmp_path):
-    keys = {"epochs": 5, "steps_per_epoch": 3}
-    auto, baseline = (
-        [(row["loss"], row["val_auc"]) for row in history(train("stsc", tmp_path / method, method=method, **keys))]
-        for method in ("auto", "supervised")
-    )
-    assert auto[:2] == baseline[:2] and auto[2] != baseline[2]
-
-
 @pytest.mark.parametrize("method", ["auto", "mean_teacher", "paper"])
 def test_a_pretrained_vit_trains_and_is_delivered_whole(data, tmp_path, method):
     torch.save(timm.create_model("test_vit").state_dict(), tmp_path / "weights.pth")

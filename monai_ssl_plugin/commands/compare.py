@@ -22,6 +22,9 @@ def main(arguments: Namespace) -> None:
         "split_seed": "0",
         "cache_dir": str(arguments.out.resolve() / "cache"),
     }
+    job = find_job(arguments.name)
+    if "score_teachers" in job.training_options.model_fields:
+        common["score_teachers"] = "true"
     runs = {
         folder: common | arguments.overrides | recipe.keys | {"seed": str(seed)}
         for seed in range(arguments.seeds)
@@ -31,7 +34,7 @@ def main(arguments: Namespace) -> None:
     # A run that joins later gets the splits of those that are there, however a later release draws them.
     first = recipes[0].runs[0]
     joining = {"splits_from": str(first / SPLITS_FILE)} if begun_record(first) else {}
-    train_all(find_job(arguments.name), runs, arguments.out, arguments.jobs, joining)
+    train_all(job, runs, arguments.out, arguments.jobs, joining)
     print(write_comparison(arguments.out, recipes))
     print(f"Report: {(arguments.out / 'report.html').resolve()}")
 

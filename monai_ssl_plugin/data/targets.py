@@ -34,13 +34,21 @@ def cohort_sampler(
     carry_from: int = 0,
     seed: int = 0,
     unlabeled_from: int = 0,
+    chances: torch.Tensor | None = None,
 ) -> TwoStreamSampler:
-    """With no unlabeled case, labeled ones fill the batch. ``carry`` carries two thirds of the unlabeled ones."""
+    """With no unlabeled case, labeled ones fill the batch. ``carry`` carries two thirds of the unlabeled ones.
+
+    Args:
+        chances: how often to draw each case, such as its ``case_weights``.
+    """
     labeled = np.array([case.labeled for case in cases])
     count = 0 if labeled.all() else unlabeled_per_batch
     carried = min(round(count * 2 / 3), max(count - 1, 0)) * carry
     streams = np.flatnonzero(labeled).tolist(), np.flatnonzero(~labeled).tolist()
-    return TwoStreamSampler(*streams, batch_size - count, count, steps, carried, carry_from, seed, unlabeled_from)
+    sampler = TwoStreamSampler(*streams, batch_size - count, count, steps, carried, carry_from, seed, unlabeled_from)
+    if chances is not None:
+        sampler.weigh(chances)
+    return sampler
 
 
 def class_weights(truth: np.ndarray, multi_label: bool, power: float) -> torch.Tensor:
@@ -50,3 +58,8 @@ def class_weights(truth: np.ndarray, multi_label: bool, power: float) -> torch.T
         return torch.tensor(((len(truth) - counts).clip(min=1) / counts) ** power).float()
     weights = counts ** -float(power)
     return torch.tensor(weights / (truth @ weights).mean()).float()
+
+
+def case_weights(labels: torch.Tensor, weights: torch.Tensor, multi_label: bool) -> torch.Tensor:
+    """What each case weighs in a loss with these class weights. Its ``labels`` may be probabilities."""
+    return (labels * weights + 1 - labels).mean(1) if multi_label else (labels * weights).sum(1)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from math import ceil
+from typing import Any
 
 import numpy as np
 from torch.utils.data import Sampler
@@ -71,6 +72,11 @@ class TwoStreamSampler(EpochBatches):
         super().__init__(steps or max(ceil(stream.per_round / stream.per_batch) for stream in self.streams))
         self.carry_from, self.unlabeled_from = carry_from, unlabeled_from
 
+    def weigh(self, chances: Any) -> None:
+        """From now on, draw each stream's cases in proportion to these, which have an entry for every index."""
+        for stream in self.streams:
+            stream.weigh(np.asarray(chances, float)[stream.cases])
+
     def batch(self, step: int) -> list[int]:
         labeled, whole = self.streams[0], sum(stream.per_batch for stream in self.streams)
         if step < self.unlabeled_from:
@@ -90,10 +96,22 @@ class Stream:
         self.per_round = ceil(len(cases) / distributed.world_size())
         self.offset = distributed.rank() * self.per_round
         self._round, self._order = -1, self.cases
+        self._chances: np.ndarray | None = None
+
+    def weigh(self, chances: np.ndarray) -> None:
+        """A round then has each case as often as its chance says, to within one. If all are 0, all are equal."""
+        self._round, self._chances = -1, chances / chances.sum() if chances.any() else None
 
     def take(self, start: int, count: int) -> Iterator[int]:
         for position in range(start, start + count):
             number, place = divmod(position, self.per_round)
             if number != self._round:
-                self._round, self._order = number, np.random.default_rng([*self.seed, number]).permutation(self.cases)
+                self._round, self._order = number, self._shuffled(np.random.default_rng([*self.seed, number]))
             yield int(self._order[(self.offset + place) % len(self.cases)])
+
+    def _shuffled(self, rng: np.random.Generator) -> np.ndarray:
+        if self._chances is None:
+            return rng.permutation(self.cases)
+        ends = self._chances.cumsum()
+        marks = (np.arange(len(ends)) + rng.random()) / len(ends) * ends[-1]
+        return rng.permutation(self.cases[ends.searchsorted(marks, side="right")])

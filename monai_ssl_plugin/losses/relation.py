@@ -15,6 +15,13 @@ def relation_matrix(features: torch.Tensor) -> torch.Tensor:
         return F.normalize(flat @ flat.T, dim=1)
 
 
+def pooled_features(features: torch.Tensor) -> torch.Tensor:
+    """A vector for each case that doesn't depend on where things lie: a map's mean, or a ViT's first token."""
+    if features.ndim == 3:
+        return F.layer_norm(features[:, 0].float(), features.shape[-1:])
+    return features.float().flatten(2).mean(2) if features.ndim > 3 else features
+
+
 class RelationConsistencyLoss(nn.Module):
     """The spatial term: the squared difference of the two relation matrices, summed and divided by the batch size.
 
@@ -41,12 +48,15 @@ class TemporalConsistencyLoss(nn.Module):
     sub-structure is a connected set of two or more cases. The loss is the mean, over these, of the mean squared
     change between their members. Only the last batch's R is kept.
 
+    Args:
+        per_row: multiply by the batch size. That is the spatial term's scale: a sum over a row of R.
+
     After a call, ``figures`` has the counts of ``edges`` and ``substructures``.
     """
 
-    def __init__(self, quantile: float = 0.75) -> None:
+    def __init__(self, quantile: float = 0.75, per_row: bool = False) -> None:
         super().__init__()
-        self.quantile = quantile
+        self.quantile, self.per_row = quantile, per_row
         self.figures: dict[str, torch.Tensor] = {}
         self._last: tuple[torch.Tensor, torch.Tensor] | None = None
 
@@ -72,7 +82,8 @@ class TemporalConsistencyLoss(nn.Module):
         share = (partners > 0) / (partners + 1)
         change = ((now - before).square() * together).sum(1) / partners.clamp(min=1)
         self.figures = {"edges": edges.sum() // 2, "substructures": share.sum().round()}
-        return (change * share).sum() / self.figures["substructures"].clamp(min=1)
+        mean = (change * share).sum() / self.figures["substructures"].clamp(min=1)
+        return mean * len(now) if self.per_row else mean
 
     def _edges(self, relation: torch.Tensor, pairs: torch.Tensor) -> torch.Tensor:
         mutual = (relation + relation.T) / 2

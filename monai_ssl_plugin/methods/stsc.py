@@ -8,6 +8,7 @@ import torch.nn.functional as F
 from monai.engines import PrepareBatch
 from torch import nn
 
+from monai_ssl_plugin.data.targets import case_weights
 from monai_ssl_plugin.handlers.schedules import WeightRamp
 from monai_ssl_plugin.inferers.classifier import FeatureInferer
 from monai_ssl_plugin.losses import (
@@ -16,6 +17,7 @@ from monai_ssl_plugin.losses import (
     RelationConsistencyLoss,
     TemporalConsistencyLoss,
 )
+from monai_ssl_plugin.losses.relation import pooled_features
 
 
 class ClassTargets(NamedTuple):
@@ -23,7 +25,9 @@ class ClassTargets(NamedTuple):
     """Multi-hot, for the leading cases of the batch, which are the labeled ones."""
     case_ids: torch.Tensor
     teacher: tuple[torch.Tensor, torch.Tensor] | None
-    """Its logits and features. None if the batch has no unlabeled case."""
+    """Its logits and features. None if no term needs them."""
+    pool_labels: torch.Tensor | None = None
+    """Probabilities for the unlabeled cases, if these were labeled before training."""
 
 
 class STSCStep(PrepareBatch):
@@ -31,6 +35,7 @@ class STSCStep(PrepareBatch):
 
     Args:
         ramps: as for ``STSCLoss``. While all are 0, the unlabeled cases are left out.
+        pool_labels: gives unlabeled cases' probabilities from their indices, in place of the teacher's pseudo-labels.
     """
 
     def __init__(
@@ -40,9 +45,10 @@ class STSCStep(PrepareBatch):
         teacher_view: Callable,
         ramps: Mapping[str, WeightRamp],
         amp: bool = False,
+        pool_labels: Callable[[torch.Tensor], torch.Tensor] | None = None,
     ) -> None:
         self.teacher, self.student_view, self.teacher_view = teacher, student_view, teacher_view
-        self.ramps, self.forward = ramps, FeatureInferer(amp)
+        self.ramps, self.forward, self.pool_labels = ramps, FeatureInferer(amp), pool_labels
 
     @torch.no_grad()
     def __call__(  # type: ignore[override]
@@ -55,10 +61,12 @@ class STSCStep(PrepareBatch):
         active = {name for name, ramp in self.ramps.items() if ramp.value}
         if labeled == len(images) or not active:
             return self.student_view(images[:labeled]), ClassTargets(labels[:labeled], ids, None)
-        # Pseudo-labels are the one term that needs no answer for the labeled cases.
-        judged = images[labeled:] if active == {"pseudo_label"} else images
-        teacher = self.forward(self.teacher_view(judged), self.teacher)
-        return self.student_view(images), ClassTargets(labels[:labeled], ids, teacher)
+        known = self.pool_labels(ids[labeled:]) if self.pool_labels else None
+        if active != {"pseudo_label"}:
+            teacher = self.forward(self.teacher_view(images), self.teacher)
+        else:
+            teacher = None if self.pool_labels else self.forward(self.teacher_view(images[labeled:]), self.teacher)
+        return self.student_view(images), ClassTargets(labels[:labeled], ids, teacher, known)
 
 
 class STSCLoss(nn.Module):
@@ -68,6 +76,9 @@ class STSCLoss(nn.Module):
         ramps: the weight of each of ``consistency``, ``spatial``, ``temporal`` and ``pseudo_label``.
         confidence: the probability that a pseudo-label needs.
         soft_labels: pseudo-labels are the teacher's probabilities, and take the class weights.
+        drawn: cases with labels are drawn in proportion to their ``case_weights``, so here they all weigh the same.
+        pooled_relations: relate the cases by their ``pooled_features``.
+        temporal_per_row: put the temporal term on the spatial term's scale.
     """
 
     class_weights: torch.Tensor
@@ -79,13 +90,16 @@ class STSCLoss(nn.Module):
         multi_label: bool = False,
         confidence: float = 0.8,
         soft_labels: bool = False,
+        drawn: bool = False,
+        pooled_relations: bool = False,
+        temporal_per_row: bool = False,
     ) -> None:
         super().__init__()
-        self.ramps, self.multi_label = ramps, multi_label
+        self.ramps, self.multi_label, self.drawn, self.pooled_relations = ramps, multi_label, drawn, pooled_relations
         self.register_buffer("class_weights", class_weights)
         self.consistency = PredictionConsistencyLoss(class_weights / class_weights.mean(), multi_label)
         self.spatial = RelationConsistencyLoss()
-        self.temporal = TemporalConsistencyLoss()
+        self.temporal = TemporalConsistencyLoss(per_row=temporal_per_row)
         self.pseudo_label = PseudoLabelLoss(
             confidence, multi_label, soft_labels, class_weights if soft_labels else None
         )
@@ -94,24 +108,33 @@ class STSCLoss(nn.Module):
     def forward(self, output: tuple[torch.Tensor, torch.Tensor], targets: ClassTargets) -> torch.Tensor:
         logits, features = output
         labeled = len(targets.labels)
-        if self.multi_label:
-            loss = F.binary_cross_entropy_with_logits(logits[:labeled], targets.labels, pos_weight=self.class_weights)
-        else:
-            loss = F.cross_entropy(logits[:labeled], targets.labels, self.class_weights)
+        loss = self._cross_entropy(logits[:labeled], targets.labels)
         self.figures = {"supervised": loss.detach()}
-        if targets.teacher is None:
-            return loss
-        teacher_logits, teacher_features = targets.teacher
-        arguments = {
-            "consistency": (logits, teacher_logits),
-            "spatial": (features, teacher_features),
-            "temporal": (features, targets.case_ids),
-            "pseudo_label": (logits[labeled:], teacher_logits[labeled - len(logits) :]),
-        }
+        terms: dict[str, tuple[Callable, Any, Any]] = {}
+        if targets.teacher is not None:
+            teacher_logits, teacher_features = targets.teacher
+            if self.pooled_relations:
+                features, teacher_features = pooled_features(features), pooled_features(teacher_features)
+            terms = {
+                "consistency": (self.consistency, logits, teacher_logits),
+                "spatial": (self.spatial, features, teacher_features),
+                "temporal": (self.temporal, features, targets.case_ids),
+                "pseudo_label": (self.pseudo_label, logits[labeled:], teacher_logits[labeled - len(logits) :]),
+            }
+        if targets.pool_labels is not None:
+            terms["pseudo_label"] = self._cross_entropy, logits[labeled:], targets.pool_labels
         for name, ramp in self.ramps.items():
-            if ramp.value:
-                term = self.get_submodule(name)
-                value = term(*arguments[name])
+            if ramp.value and name in terms:
+                term, *arguments = terms[name]
+                value = term(*arguments)
                 self.figures |= {name: value.detach(), **getattr(term, "figures", {})}
                 loss = loss + ramp.value * value
         return loss
+
+    def _cross_entropy(self, logits: torch.Tensor, labels: torch.Tensor) -> torch.Tensor:
+        weights = self.class_weights
+        if self.multi_label:
+            losses = F.binary_cross_entropy_with_logits(logits, labels, pos_weight=weights, reduction="none").mean(1)
+        else:
+            losses = F.cross_entropy(logits, labels, weights, reduction="none")
+        return (losses / case_weights(labels, weights, self.multi_label) if self.drawn else losses).mean()

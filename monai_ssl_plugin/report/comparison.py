@@ -1,6 +1,5 @@
 """The table, verdict and plots of ``monai-ssl compare``."""
 
-import json
 from dataclasses import dataclass
 from functools import cached_property, reduce
 from operator import itemgetter
@@ -8,25 +7,22 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from matplotlib.figure import Figure
+lazy from matplotlib.figure import Figure
 
 from monai_ssl_plugin.errors import InputError
-from monai_ssl_plugin.files import write_json, write_text
+from monai_ssl_plugin.files import read_json, write_json, write_text
 from monai_ssl_plugin.metrics.bootstrap import TOO_FEW
 from monai_ssl_plugin.metrics.paired import Estimate, Score, estimate, gap_closed, paired_difference, verdict
 from monai_ssl_plugin.report.page import Section, embed, format_cell, markdown_table, new_figure, plain, write_page
 
 BASELINE, UPPER_BOUND = "supervised", "all labels"
+TEACHERS = "eval/teachers.json"
 SENTENCES = {
     "better": "{name} is better than the supervised baseline",
     "worse": "{name} is worse than the supervised baseline",
     "no evidence": "There is no evidence that {name} differs from the supervised baseline",
     "too few patients": "There are too few patients to tell whether {name} differs from the supervised baseline",
 }
-
-
-def _read(path: Path) -> Any:
-    return json.loads(path.read_text(encoding="utf-8"))
 
 
 @dataclass
@@ -40,18 +36,37 @@ class Recipe:
 
     @cached_property
     def record(self) -> dict[str, Any]:
-        return _read(self.runs[0] / "eval/bootstrap.json")
+        return read_json(self.runs[0] / "eval/bootstrap.json")
 
     def scores(self, split: str) -> dict[str, list[Score]]:
         """For each figure, such as ``both/auc``, every seed's score."""
         scores: dict[str, list[Score]] = {}
         for run in self.runs:
-            metrics = _read(run / "eval/metrics.json")[split]
-            for name, draws in _read(run / "eval/bootstrap.json")["draws"][split].items():
-                value = reduce(dict.get, name.split("/"), metrics)
+            found = self._results(run)
+            for name, draws in found["draws"][split].items():
+                value = reduce(dict.get, name.split("/"), found["metrics"][split])
                 if value is not None:
                     scores.setdefault(name, []).append(Score(value, np.array(draws, float)))
         return scores
+
+    def _results(self, run: Path) -> dict[str, Any]:
+        return read_json(run / "eval/bootstrap.json") | {"metrics": read_json(run / "eval/metrics.json")}
+
+    def seconds(self) -> float | None:
+        return float(np.mean([read_json(run.with_suffix(".json"))["seconds"] for run in self.runs]))
+
+    def with_teachers(self) -> list[Recipe]:
+        """Itself, after its teachers' ensemble if every run has scored one."""
+        has_teachers = all((run / TEACHERS).exists() for run in self.runs)
+        return [_Teachers(f"{self.name}'s teacher ensemble", self.keys, self.runs)] * has_teachers + [self]
+
+
+class _Teachers(Recipe):
+    def _results(self, run: Path) -> dict[str, Any]:
+        return read_json(run / TEACHERS)
+
+    def seconds(self) -> None:
+        return None
 
 
 def write_comparison(out: Path, recipes: list[Recipe]) -> str:
@@ -62,7 +77,7 @@ def write_comparison(out: Path, recipes: list[Recipe]) -> str:
     for recipe in recipes:
         if recipe.record["patients"].get(split) != recipes[0].record["patients"][split]:
             raise InputError(f"'{recipe.name}' has other {split} cases than the baseline. Give both a `split` column")
-    rows = _rows([recipe for recipe in recipes if not recipe.curve], split)
+    rows = _rows([shown for recipe in recipes if not recipe.curve for shown in recipe.with_teachers()], split)
     if not rows:
         raise InputError(f"no figure is defined on the {split} cases")
     main = [
@@ -77,6 +92,8 @@ def write_comparison(out: Path, recipes: list[Recipe]) -> str:
     note = f"Scored on {split}. Intervals are 95%, over seeds and patients; with one seed, over patients only."
     note += " Val also chose the checkpoints, so these figures are optimistic." * (split == "val")
     note += f" {TOO_FEW}" * any(row["verdict"] == "too few patients" for row in rows)
+    if any(row["seconds"] is None for row in rows):
+        note += " Teachers see no unlabeled case, so only what their student adds to them is due to the unlabeled data."
     if any(row["name"] == UPPER_BOUND for row in rows):
         note += f" Gap closed is over the seeds shared with '{UPPER_BOUND}', and given only if that beats the baseline."
     table = [["Recipe", "Figure", "Seeds", "Score", "Difference", "Gap closed", "Verdict", "Minutes a run"]]
@@ -92,7 +109,7 @@ def write_comparison(out: Path, recipes: list[Recipe]) -> str:
                 difference,
                 gap,
                 row["verdict"] or "",
-                f"{row['seconds'] / 60:.1f}",
+                "" if row["seconds"] is None else f"{row['seconds'] / 60:.1f}",
             ]
         )
     curves = [
@@ -129,7 +146,7 @@ def _rows(recipes: list[Recipe], split: str) -> list[dict[str, Any]]:
                     "difference": difference,
                     "gap_closed": None if recipe.name in (BASELINE, UPPER_BOUND) else gap_closed(runs, baseline, upper),
                     "verdict": difference and (verdict(difference) if resampled else "too few patients"),
-                    "seconds": float(np.mean([_read(run.with_suffix(".json"))["seconds"] for run in recipe.runs])),
+                    "seconds": recipe.seconds(),
                 }
             )
     return rows

@@ -17,6 +17,7 @@ from monai_ssl_plugin.inferers.evaluator import CaseEvaluator
 from monai_ssl_plugin.jobs.task import Task
 from monai_ssl_plugin.metrics.bootstrap import draws_of, without_draws
 from monai_ssl_plugin.progress import log
+from monai_ssl_plugin.report.comparison import TEACHERS
 from monai_ssl_plugin.report.page import Section, format_cell, write_page
 from monai_ssl_plugin.run.record import RECORD
 from monai_ssl_plugin.run.splits import SPLITS_FILE, read_lineage
@@ -75,12 +76,15 @@ class Evaluation:
         titles = dict.fromkeys(title for column in columns for title in column)
         return [["", *self.metrics], *([title, *(column.get(title) for column in columns)] for title in titles)]
 
+    def draws(self) -> dict[str, Any]:
+        """By which ``compare`` pairs runs."""
+        return {split: draws_of(metrics) for split, metrics in self.metrics.items()}
+
     def write(self, summary: str, notices: Sequence[str] = (), more: Sequence[Section] = ()) -> None:
         task, folder = self.task, self.task.options.output_dir / "eval"
         write_json(folder / "metrics.json", {"val": {}, "test": {}} | without_draws(self.metrics))
         patients = {split: content_key([(c.patient, c.digests) for c in cases]) for split, cases in self.cases.items()}
-        draws = {split: draws_of(metrics) for split, metrics in self.metrics.items()}
-        write_json(folder / "bootstrap.json", {"counts": self.counts, "patients": patients, "draws": draws})
+        write_json(folder / "bootstrap.json", {"counts": self.counts, "patients": patients, "draws": self.draws()})
         for split in {"val", UNVERIFIED, "test"} - set(self.cases):
             (folder / f"predictions_{split}.csv").unlink(missing_ok=True)
         for split, cases in self.cases.items():
@@ -96,6 +100,15 @@ class Evaluation:
                 sections.append(section)
         write_page(folder / "report.html", f"{task.job.name.capitalize()} report", notices, [*sections, *more])
         log.info(f"Report: {(folder / 'report.html').resolve()}")
+
+
+def score_teachers(task: Task, cohort: Cohort, network: torch.nn.Module, inferer: Inferer) -> None:
+    """Score the teachers' ensemble as the run's own model will be. What it gains needs no unlabeled case."""
+    own = task.job.task(task.plan.model_copy(deep=True), task.options)
+    evaluation = Evaluation.of(own, cohort, network, inferer, calibrate=True)
+    if distributed.rank() == 0:
+        scores = {"metrics": without_draws(evaluation.metrics), "draws": evaluation.draws()}
+        write_json(task.options.output_dir / TEACHERS, scores)
 
 
 def evaluate(task: Task, network: torch.nn.Module, inferer: Inferer) -> None:

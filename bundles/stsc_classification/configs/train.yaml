@@ -62,7 +62,7 @@ ramps:
     _target_: monai_ssl_plugin.handlers.WeightRamp
     weight: $@options.pseudo_label_weight
     start: $@options.warmup
-    end: $@options.warmup + (0 if @options.best_teacher else @options.ramp / 3)
+    end: $@options.warmup + (0 if @options.distill or @options.best_teacher else @options.ramp / 3)
   temporal:
     _target_: monai_ssl_plugin.handlers.WeightRamp
     weight: $@options.temporal_weight
@@ -80,6 +80,9 @@ loss:
   multi_label: $@plan.multi_label
   confidence: $@options.confidence
   soft_labels: $@options.soft_labels
+  drawn: $@options.draw_by_class
+  pooled_relations: $@options.pooled_relations
+  temporal_per_row: $@options.temporal_per_row
 
 train:
   images: $@task.dataset(@experiment.cases.labeled() + @experiment.unlabeled)
@@ -97,6 +100,12 @@ train:
     carry_from: $int(@options.temporal_start * @options.epochs * @options.steps_per_epoch)
     unlabeled_from: $int(@options.warmup * @options.epochs * @options.steps_per_epoch)
     seed: $@options.seed
+    chances: $@train#case_weights if @options.draw_by_class else None
+  case_weights:
+    _target_: monai_ssl_plugin.data.targets.case_weights
+    labels: $torch.tensor(@plan.truth(@train#images.cases)).float()
+    weights: "@class_weights"
+    multi_label: $@plan.multi_label
   dataloader:
     _target_: monai_ssl_plugin.data.epoch_loader
     dataset: "@train#dataset"
@@ -110,6 +119,19 @@ train:
          zoom: 1.4}
       - {_target_: monai_ssl_plugin.transforms.RandBatchIntensity, contrast: 0.25, brightness: 0.1, noise: 0.02, color: 0.1}
   weak_augment: {_target_: monai_ssl_plugin.transforms.RandBatchAffine, degrees: 0, zoom: 1, shift: 0, flips: $@plan.flips}
+  teachers:
+    _target_: monai_ssl_plugin.jobs.classification.teachers.PoolTeachers
+    run: "@experiment"
+    network: "@network"
+    optimizer: "@optimizer"
+    dataset: "@train#dataset"
+    sampler: "@train#sampler"
+    view: "@train#augment"
+    class_weights: "@class_weights"
+    inferer: "@inferer"
+    best: "@train#best"
+    score:
+      {_target_: monai_ssl_plugin.run.evaluation.score_teachers, _mode_: callable, task: "@task", cohort: $@experiment.cases}
   step:
     _target_: monai_ssl_plugin.methods.STSCStep
     teacher: $monai_ssl_plugin.handlers.best_so_far(@train#best) if @options.best_teacher else @teacher.network
@@ -117,6 +139,7 @@ train:
     teacher_view: $@train#weak_augment if @options.weak_teacher_view else @train#augment
     ramps: "@ramps"
     amp: $@options.amp
+    pool_labels: $@train#teachers if @train#teachers.is_active else None
   inferer:
     _target_: monai_ssl_plugin.inferers.FeatureInferer
     amp: $@options.amp
@@ -135,6 +158,7 @@ train:
     - "@teacher"
     - "@train#relations"
     - "@train#best"
+    - "@train#teachers"
     - "@train#history"
     - {_target_: monai_ssl_plugin.handlers.EpochSeeder, seed: $@options.seed, parts: ["@train#sampler"]}
     - _target_: monai_ssl_plugin.handlers.Checkpointer

@@ -5,11 +5,12 @@ from typing import Annotated
 from pydantic import Field, NonNegativeFloat, PositiveFloat
 
 from monai_ssl_plugin.jobs.class_options import DecisionOptions
-from monai_ssl_plugin.jobs.options import ImageOptions, SemiSupervisedOptions, Share
+from monai_ssl_plugin.jobs.options import ImageOptions, Location, SemiSupervisedOptions, Share, Tag, Views
 
 # fmt: off
 _DINO = dict(
     unlabeled_share=0.33, learning_rate=0.001, pretrained=True, backbone="vit_small_patch14_dinov2.lvd142m", dropout=0,
+    second_teacher="convnext_tiny.fb_in22k",
     consistency_weight=10, spatial_weight=10, temporal_weight=10,
 )
 SIZES = {
@@ -30,13 +31,13 @@ SIZES = {
 _PSEUDO_LABELS = dict(
     consistency_weight=0, spatial_weight=0, temporal_weight=0, pseudo_label_weight=1, weak_teacher_view=True,
 )
+_STSC = dict(pooled_relations=True, temporal_per_row=True, temporal_start=0.25)
 METHODS = {
-    "auto": dict(_PSEUDO_LABELS, confidence=0, soft_labels=True, best_teacher=True, warmup=0.4, unlabeled_share=0.75),
+    "auto": dict(_PSEUDO_LABELS, distill=True, draw_by_class=True, pseudo_label_weight=3, unlabeled_share=0.75),
     "fixmatch": dict(_PSEUDO_LABELS, warmup=0.25),
-    # As published, these compare whole images, so no patch is dropped.
-    "paper": dict(patch_dropout=0),
-    "src": dict(temporal_weight=0, patch_dropout=0),
-    "mean_teacher": dict(spatial_weight=0, temporal_weight=0, patch_dropout=0),
+    "paper": _STSC,
+    "src": dict(_STSC, temporal_weight=0),
+    "mean_teacher": dict(_STSC, spatial_weight=0, temporal_weight=0),
     "supervised": dict(unlabeled_share=0),
 }
 # fmt: on
@@ -67,6 +68,30 @@ class ClassificationOptions(DecisionOptions, SemiSupervisedOptions, ImageOptions
     """The teacher is the best model on val so far, and not the weight average."""
     weak_teacher_view: bool = False
     """The teacher's images are only flipped."""
+    distill: bool = False
+    """Before the first epoch, two teachers learn from the labeled cases and give the others their pseudo-labels."""
+    teacher_share: PositiveFloat = 0.4
+    """Each teacher's steps, as a share of the run's."""
+    second_teacher: str | None = None
+    """A ConvNet of timm's. For volumes, or with no weights for it, both teachers are copies of the run's network."""
+    second_teacher_weights: Location = None
+    """A file of weights for it. Left out: they are downloaded if `pretrained` is true."""
+    second_teacher_rate: PositiveFloat = 0.0002
+    """Its learning rate."""
+    teacher_views: Views = 1
+    """How many flips each teacher averages when it labels a case."""
+    temperature: PositiveFloat = 0.5
+    """Below 1, it sharpens the teachers' labels."""
+    teacher_margin: Share = 0.01
+    """The first teacher is delivered in place of the student if its val AUC is higher by more than this."""
+    score_teachers: Annotated[bool, Tag.FREE] = False
+    """Write the scores of the teachers' ensemble to `RUN/eval/teachers.json`. `compare` does."""
+    draw_by_class: bool = False
+    """Class weights say how often a case is drawn, and not how much its loss counts."""
+    pooled_relations: bool = False
+    """The relation terms compare pooled features, or a ViT's class token, and not whole feature maps."""
+    temporal_per_row: bool = False
+    """The temporal term has the spatial term's scale. Otherwise it is smaller by the batch size."""
     ramp: Share = 0.3
     """The share of the run over which the terms' weights rise."""
     temporal_start: Share = 0.5
