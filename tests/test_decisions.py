@@ -8,6 +8,8 @@ from sklearn import metrics as sk
 from sklearn.calibration import calibration_curve
 
 from monai_ssl_plugin import Predictor
+from monai_ssl_plugin.bundle.trained_run import load_model
+from monai_ssl_plugin.cases.case import Case
 from monai_ssl_plugin.errors import InputError
 from monai_ssl_plugin.jobs.classification.generated import generate_classification
 from monai_ssl_plugin.metrics.bootstrap import resampled_weights
@@ -151,6 +153,14 @@ def test_a_run_s_probabilities_are_calibrated_and_its_default_decision_goes_by_t
         answer, same = (predictor(data / f"images/{row['id']}.png") for predictor in (alone, twice))
         assert answer["p_cancer"] == same["p_cancer"] == pytest.approx(float(row["p_cancer"]), abs=1e-5)
         assert (answer["prediction"] == "cancer") == (answer["p_cancer"] > shares[0])
+
+
+def test_the_plan_and_a_prediction_in_words(screening):
+    task = load_model(screening[1]).task
+    words, cut = task.plan_in_words(), task.plan.sensitivity_cuts[0][59]
+    assert words["Decision"] == f"cancer from a probability of {100 * cut:.3g}%, for a sensitivity of 60% on val"
+    assert words["Images"] == "color, resized to 48 x 48 pixels"
+    assert task.caption(Case("a", {}), np.array([1.0, 0.0])) == "a: cancer (100%)"
 
 
 def test_a_sensitivity_that_cannot_be_reached_is_refused(trained, tmp_path):

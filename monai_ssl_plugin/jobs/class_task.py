@@ -24,6 +24,7 @@ from monai_ssl_plugin.metrics.classes import (
     sensitivity_cuts,
 )
 from monai_ssl_plugin.metrics.positive_class import positive_class
+from monai_ssl_plugin.report.classes import GLOSSARY
 
 
 def with_first_decisions[Plan: ClassPlan](
@@ -49,6 +50,7 @@ class ClassTask(Task):
 
     score_name = "auc"
     resamples = 200
+    glossary = GLOSSARY
     plan: ClassPlan
     _owners: dict[Case, Self] = {}
 
@@ -171,6 +173,28 @@ class ClassTask(Task):
 
     def doubt(self, prediction: np.ndarray) -> float:
         return entropy(self.calibrated(self.delivered(prediction)), self.multi_label)
+
+    def caption(self, case: Case, prediction: np.ndarray) -> str:
+        """The decision with its probability. With no finding, that of the likeliest."""
+        (scores,), (decided,) = self.judge([case], self.delivered(prediction)[None])
+        if not decided.any():
+            return f"{case.id}: no finding ({self.plan.classes[scores.argmax()]} {scores.max():.0%})"
+        return f"{case.id}: " + ", ".join(f"{self.plan.classes[k]} ({scores[k]:.0%})" for k in np.flatnonzero(decided))
+
+    def decisions_in_words(self) -> dict[str, str]:
+        classes, thresholds, sensitivity = self.plan.classes, self.thresholds(), self.options.sensitivity
+        if self._findings:
+            whole = 1 if self.multi_label else sum(thresholds)
+            rule = ", ".join(
+                f"{classes[k]} from a probability of {100 * thresholds[k] / whole:.3g}%" for k in self._findings
+            )
+            rule += "" if sensitivity == "auto" else f", for a sensitivity of {100 * sensitivity:g}% on val"
+        elif self.plan.thresholds:
+            shares = ", ".join(f"{name} {share:.1%}" for name, share in zip(classes, thresholds, strict=True))
+            rule = f"the class whose probability is the highest multiple of its usual share ({shares})"
+        else:
+            rule = "the most probable class"
+        return {"Classes": ", ".join(classes) + "; a case may have several" * self.multi_label, "Decision": rule}
 
     # Ensembles
 

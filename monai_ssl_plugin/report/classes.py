@@ -10,6 +10,17 @@ from monai_ssl_plugin.metrics.classes import CURVE_RATES, NAMES
 from monai_ssl_plugin.report.page import Section, embed, new_figure, plain
 
 TITLES = dict(zip(NAMES, ("AUC", "Accuracy", "Balanced accuracy", "Sensitivity", "Specificity", "F1"), strict=True))
+GLOSSARY = {
+    "AUC": "The chance that a case of a class scores higher for it than another case does. 0.5 is guessing, 1 perfect.",
+    "Accuracy": "The share of decisions that are right. Common classes dominate it.",
+    "Balanced accuracy": "The share of right decisions if every class were equally common.",
+    "Sensitivity": "Of the cases that have a class, the share that the model finds.",
+    "Specificity": "Of the cases that lack a class, the share that the model clears.",
+    "F1": "Sensitivity and the share of a class's calls that are right, in one figure. 1 is perfect.",
+    "Calibration error": "How far the probabilities are, on average, from how often they come true. 0 is perfect.",
+    "ROC": "Sensitivity against false alarms, for every threshold. The nearer to the top left, the better.",
+    "Confusion matrix": "For each true class, how many cases were given each class.",
+}
 HEAT = np.array([1.0, 0.85, 0.0])
 
 

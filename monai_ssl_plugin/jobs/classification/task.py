@@ -22,6 +22,10 @@ SHOWN = 6
 class ClassificationTask(ClassTask):
     plan_type = ClassificationPlan
     batch_size = 32
+    glossary = ClassTask.glossary | {
+        "Grad-CAM": "A coarse map of the parts of an image that speak for a class.",
+        "Relation matrices": "How alike the network finds each pair of some training cases. Brighter is more alike.",
+    }
     plan: ClassificationPlan
 
     @classmethod
@@ -80,6 +84,28 @@ class ClassificationTask(ClassTask):
 
     def draw_labels(self, cases: Sequence[Case]) -> list[tuple[str, str]]:
         return [(overlay(self.plan.decode(case)), f"{case.id}: {'|'.join(case.labels)}") for case in cases]
+
+    def draw_prediction(self, case: Case, prediction: np.ndarray) -> list[tuple[str, str]]:
+        return [(overlay(self.plan.decode(case)), self.caption(case, prediction))]
+
+    def plan_in_words(self) -> dict[str, str]:
+        plan, size = self.plan, " x ".join(map(str, self.plan.shape))
+        if len(plan.shape) == 2:
+            kinds = [{1: "gray", 3: "color"}.get(depth, f"{depth} bands") for depth in plan.depths]
+            words = {"Images": f"{' and '.join(kinds)}, resized to {size} pixels"}
+        else:
+            extent = " x ".join(f"{length:.3g}" for length in plan.field_of_view)
+            windows = (
+                f"CT, {w.low:.0f} to {w.high:.0f} HU"
+                if w.modality == "CT"
+                else f"MR, {w.low:g} to {w.high:g} standard deviations from a scan's mean"
+                for w in plan.windows
+            )
+            words = {"Volumes": f"{extent} mm, as {size} voxels", "Intensities": "; ".join(windows)}
+        if len(plan.channels) > 1:
+            words["Channels"] = ", ".join(plan.channels)
+        words["Mirroring"] = "keeps the label" if plan.flips else "may change the label, so it is not used"
+        return self.decisions_in_words() | words
 
     def network_format(self) -> tuple[list[int], list[str], list[str]]:
         colors = [
