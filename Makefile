@@ -25,9 +25,11 @@ keys: .venv/installed
 versions:
 	$(PYTHON) -m venv --clear .venv
 	$(BIN)/python -m pip install --quiet -e ".[dev]"
+	$(BIN)/python -m pip install --quiet --no-deps "highdicom<0.29"
 	$(BIN)/python tools/write_versions.py
 
 .venv/installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
 	$(BIN)/python -m pip install --quiet --constraint constraints.txt --build-constraint constraints.txt -e ".[dev]"
+	$(BIN)/python -m pip install --quiet --constraint constraints.txt --no-deps highdicom
 	touch $@

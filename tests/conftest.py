@@ -29,4 +29,5 @@ def trained(tmp_path_factory):
 @pytest.fixture(scope="session")
 def ball_run(tmp_path_factory):
     folder = tmp_path_factory.mktemp("balls")
-    return train("focalmix", folder / "run", dataset_dir=ball_cohort(folder / "data"), epochs=4, steps_per_epoch=100)
+    keys = {"epochs": 4, "steps_per_epoch": 100, "spacing": 1.0}
+    return train("focalmix", folder / "run", dataset_dir=ball_cohort(folder / "data"), **keys)

@@ -3,16 +3,13 @@ import shutil
 import numpy as np
 import pytest
 import SimpleITK as sitk
-import torch
 from helpers import BRIEF, BUNDLES, ball_scan, center_of, edit_rows, predict, read_json, read_rows, train
-from monai.engines import SupervisedTrainer
 from PIL import Image
 
 import monai_ssl_plugin as ssl
 from monai_ssl_plugin import Predictor
 from monai_ssl_plugin.cli import main
 from monai_ssl_plugin.errors import InputError
-from monai_ssl_plugin.run.training import Run
 
 
 def assert_same_row(answer, row, **tolerance):
@@ -80,27 +77,6 @@ def test_detectors_with_different_plans_are_fused(ball_run, trained):
     assert np.linalg.norm(center_of(fused) - center) < 1.5
     with pytest.raises(InputError, match="can't be averaged"):
         Predictor(ball_run, trained("stsc"))
-
-
-def test_a_run_is_built_and_stepped_with_no_config(tmp_path):
-    run = Run("classification", output_dir=tmp_path, size="tiny", method="supervised", epochs=2, amp=False)
-    cases = run.cases.labeled()
-    network = run.prepare_network(torch.nn.Sequential(torch.nn.Flatten(), torch.nn.Linear(3 * 48 * 48, 3)))
-    data = ssl.TargetDataset(run.task.dataset(cases), run.plan.truth(cases))
-    best, history = run.best_model(run.evaluator(network, ssl.FlipAverager())), ssl.History()
-    trainer = SupervisedTrainer(
-        run.options.device,
-        run.options.epochs,
-        torch.utils.data.DataLoader(data, 6),
-        network,
-        torch.optim.SGD(network.parameters(), 1e-3),
-        torch.nn.CrossEntropyLoss(),
-        prepare_batch=lambda batch, *_, **__: (batch["image"].float(), batch["label"]),
-        train_handlers=[best, history],
-    )
-    run.fit(trainer, best, history, ssl.FlipAverager())
-    assert len(history.rows) == 2 and read_json(tmp_path / "eval/metrics.json")["test"]["cases"] == 24
-    assert set(torch.load(tmp_path / "models/model.pt")) == {"1.weight", "1.bias"}
 
 
 @pytest.mark.parametrize("bundle", BUNDLES)

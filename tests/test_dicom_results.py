@@ -14,7 +14,7 @@ from test_dicom import ORIGIN, SHAPE, SPACING, item, noise, place, write
 
 from monai_ssl_plugin.cases.case import Case
 from monai_ssl_plugin.errors import InputError
-from monai_ssl_plugin.formats.images import read_header, read_image
+from monai_ssl_plugin.formats.images import find_images, read_header, read_image
 from monai_ssl_plugin.formats.marks import NO_MARKS, Marks
 from monai_ssl_plugin.jobs.dicom_exports import DicomExports
 
@@ -181,6 +181,12 @@ def test_a_2d_image_gets_a_mask_of_its_own_pixels(tmp_path, tags):
         assert referenced(groups.DerivationImageSequence[0].SourceImageSequence) == ("1.2.7", None)
         assert ("PlanePositionSequence" in groups) == ("ImagePositionPatient" in tags) != ("PatientOrientation" in seg)
         assert groups.get("PixelMeasuresSequence", [{}])[0].get("PixelSpacing") == tags.get("PixelSpacing")
+
+
+def test_an_export_below_the_scans_is_no_scan(tmp_path):
+    path = write(tmp_path / "x.dcm", painted()[0], **STUDY)
+    export_mask(path, tmp_path / "out")
+    assert find_images(tmp_path) == [path]
 
 
 def test_no_finding_is_a_result_and_all_results_say_what_they_are(tmp_path):

@@ -89,7 +89,7 @@ def test_a_reused_folder_keeps_nothing_stale(ball_run, scans, tmp_path):
         path.write_text("junk")
     with pytest.raises(InputError, match="not every case was predicted"):
         predict(ball_run, scans, out)
-    assert {path.name for path in out.rglob("*") if path.is_file()} == {"failures.csv", "b.mrk.json"}
+    assert {path.name for path in out.rglob("*") if path.is_file()} == {"failures.csv", "report.html", "b.mrk.json"}
 
 
 def test_running_out_of_memory_in_training_names_the_key(tmp_path):

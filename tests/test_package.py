@@ -69,7 +69,8 @@ def test_compare_gives_paired_verdicts_and_resumes(trained, tmp_path, capsys, qu
     assert main(arguments) == 0
     printed, written = capsys.readouterr().out, (out / "auto/seed1/models/model.pt").stat().st_mtime_ns
     rows = {row["name"]: row for row in read_json(out / "results.json")["rows"] if row["figure"] == "auc"}
-    assert {name: row["seeds"] for name, row in rows.items()} == {"supervised": 2, "auto": 2, "all labels": 1}
+    seeds = {name: row["seeds"] for name, row in rows.items()}
+    assert seeds == {"supervised": 2, "auto's teacher ensemble": 2, "auto": 2, "all labels": 1}
     assert rows["auto"]["values"][1] == read_json(out / "auto/seed1/eval/metrics.json")["test"]["auc"]
     assert rows["auto"]["difference"][0] == pytest.approx(rows["auto"]["score"][0] - rows["supervised"]["score"][0])
     assert "the supervised baseline" in printed and "count of unlabeled cases" in (out / "report.html").read_text(

@@ -87,10 +87,10 @@ def test_more_epochs_extend_a_run_and_another_experiment_is_refused(tmp_path):
 def test_a_run_resumes_with_the_defaults_that_it_began_with(tmp_path, monkeypatch):
     train("stsc", tmp_path, **BRIEF)
     monkeypatch.setitem(ClassificationOptions.SIZES["tiny"], "backbone", "test_vit")
-    monkeypatch.setitem(ClassificationOptions.METHODS["auto"], "warmup", 0)
+    monkeypatch.setitem(ClassificationOptions.METHODS["auto"], "pseudo_label_weight", 1)
     assert len(history(train("stsc", tmp_path, **BRIEF | {"epochs": 3}))) == 3
     settings = read_json(tmp_path / "state/run.json")["options"]
-    assert (settings["backbone"], settings["warmup"]) == ("test_resnet", 0.4)
+    assert (settings["backbone"], settings["pseudo_label_weight"]) == ("test_resnet", 3)
     with pytest.raises(InputError, match="steps_per_epoch was 3, and is now 15"):
         train("stsc", tmp_path)
 

@@ -98,7 +98,8 @@ def _is_case(path: Path, beside_volume: bool) -> bool:
     """A damaged file is one, so that the checks name it."""
     with suppress(InputError):
         file = DicomFile(path)
-        return file.has_pixels and not (beside_volume and (file.is_companion or file.frames[0].is_scout))
+        is_image = file.has_pixels and not file.is_segmentation
+        return is_image and not (beside_volume and (file.is_companion or file.frames[0].is_scout))
     return True
 
 
@@ -125,7 +126,7 @@ class _Stack:
 
 
 def _stack(path: Path, pixels: bool) -> _Stack:
-    slices = _series(path, pixels)
+    slices = series_slices(path, pixels)
     file, first = slices[0].file, slices[0].frame
     normal, in_plane = np.cross(*first.orientation), first.orientation.T * first.spacing[::-1]
     if len(slices) == 1:
@@ -153,7 +154,7 @@ def _stack(path: Path, pixels: bool) -> _Stack:
     return _Stack(grid, [slices[index] for index in order[chosen]])
 
 
-def _series(path: Path, pixels: bool) -> list[_Slice]:
+def series_slices(path: Path, pixels: bool) -> list[_Slice]:
     """The frames of the one series, each once. A file that was copied twice has the same UID and position."""
     files = _main_images([DicomFile(file, pixels) for file in _files(path) if is_dicom(file)])
     if not files:

@@ -48,6 +48,7 @@ class DicomFile:
             self.series, self.instance = _text(tags, "SeriesInstanceUID"), _text(tags, "SOPInstanceUID")
             kind = _text(tags, "SOPClassUID")
             self.is_companion = f"{kind}.".startswith(COMPANION_CLASSES)
+            self.is_segmentation = kind == pydicom.uid.SegmentationStorage
             self.has_pixels = "BitsAllocated" in tags and bool(tags.get("Rows"))
             if not self.has_pixels and (not self.series or "Image" in pydicom.uid.UID(kind).name):
                 raise EOFError("it describes no image")

@@ -35,7 +35,7 @@ class DicomSource:
     """
 
     def __init__(self, path: Path, grid: Grid | None) -> None:
-        slices = dicom._series(path, pixels=False)
+        slices = dicom.series_slices(path, pixels=False)
         normal = np.cross(*slices[0].frame.orientation)
         self.slices = sorted(slices, key=lambda part: np.asarray(part.frame.position) @ normal) if grid else slices
         self.grid, self.stored = grid, grid and (grid.sheared or grid)

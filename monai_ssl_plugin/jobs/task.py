@@ -11,9 +11,9 @@ import torch
 from monai_ssl_plugin.cases.case import Case, Cohort
 from monai_ssl_plugin.data.cache import CaseDataset
 from monai_ssl_plugin.errors import InputError
-from monai_ssl_plugin.inferers.traits import last_layer
 from monai_ssl_plugin.jobs.job import Job
 from monai_ssl_plugin.report.page import Section
+lazy from monai_ssl_plugin.inferers.traits import last_layer
 
 type Figures = dict[str, tuple[float | None, list[float] | None]]
 

@@ -1,9 +1,9 @@
 """Losses. All are computed in fp32, also under autocast."""
 
-from monai_ssl_plugin.losses.consistency import PredictionConsistencyLoss, PseudoLabelLoss
-from monai_ssl_plugin.losses.memory import cmb_loss, fmc_loss
-from monai_ssl_plugin.losses.relation import RelationConsistencyLoss, TemporalConsistencyLoss, relation_matrix
-from monai_ssl_plugin.losses.soft_focal import SoftFocalLoss
+lazy from monai_ssl_plugin.losses.consistency import PredictionConsistencyLoss, PseudoLabelLoss
+lazy from monai_ssl_plugin.losses.memory import cmb_loss, fmc_loss
+lazy from monai_ssl_plugin.losses.relation import RelationConsistencyLoss, TemporalConsistencyLoss, relation_matrix
+lazy from monai_ssl_plugin.losses.soft_focal import SoftFocalLoss
 
 __all__ = [
     "PredictionConsistencyLoss",

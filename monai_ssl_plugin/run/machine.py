@@ -8,7 +8,7 @@ import torch
 from monai_ssl_plugin import distributed
 from monai_ssl_plugin.data.loader import WITH_OWN_MEMORY
 from monai_ssl_plugin.errors import InputError
-from monai_ssl_plugin.inferers.precision import has_fast_bf16
+lazy from monai_ssl_plugin.inferers.precision import has_fast_bf16
 from monai_ssl_plugin.jobs.options import Options
 
 MAX_WORKERS = 8
