@@ -26,8 +26,10 @@ class Case:
     split: str | None = None
     fold: int | None = None
     labeled: bool = False
+    is_scored: bool = True
+    """False if its labels are a model's own unchanged export: it trains, and is never held out."""
     labels: tuple[str, ...] = ()
-    """Its classes. Empty for a labeled case with no finding."""
+    """Its classes, or those in its mask. Empty for a labeled case with no finding."""
     lesions: Marks = NO_MARKS
     excluded: Marks = NO_MARKS
     """Findings that count neither as lesions nor as background."""
@@ -35,7 +37,7 @@ class Case:
     """Of ``lesions`` and ``excluded``, until the case has been checked. Then it is LPS."""
     mask: Path | None = None
     legend: MaskLegend | None = None
-    """If given, the lesions are read from the mask when the case is checked."""
+    """If given, the lesions or the classes are read from the mask when the case is checked."""
     mask_header: Header | None = None
     headers: dict[str, Header] = field(default_factory=dict)
     """By the names in ``images``, once the case has been checked."""

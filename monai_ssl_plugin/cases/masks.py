@@ -71,7 +71,7 @@ class MaskLegend:
         lesions = self.lesions(mask)
         boxes = np.array([part.box for _, part in lesions], float).reshape(-1, 6)
         marks = Marks.in_grid(boxes, mask.grid, [name for name, _ in lesions])
-        ignored = [segment for segment in self._valued(mask) if segment.value == self.ignore]
+        ignored = [segment for segment in self.valued(mask) if segment.value == self.ignore]
         if not ignored:
             return marks, NO_MARKS
         whole, inside = union(ignored), np.zeros(mask.grid.shape, bool)
@@ -85,7 +85,7 @@ class MaskLegend:
             yield from ((_own_class(segment), segment) for segment in mask.segments)
             return
         by_value: dict[int, list[Segment]] = {}
-        for segment in self._valued(mask):
+        for segment in self.valued(mask):
             by_value.setdefault(segment.value, []).append(segment)
         if unknown := by_value.keys() - self.values:
             raise InputError(f"its mask has the value {min(unknown)}, which the data set doesn't name")
@@ -93,7 +93,7 @@ class MaskLegend:
             members = [segment for value in values for segment in by_value.get(value, ())]
             yield from ((name, s) for s in ([union(members)] if len(values) > 1 and members else members))
 
-    def _valued(self, mask: Mask) -> list[Segment]:
+    def valued(self, mask: Mask) -> list[Segment]:
         """Slicer hands out values in the order of drawing, and anew in each layer, so a segment's name comes first."""
         if self.names is None or self.instances or not mask.from_slicer:
             return mask.segments

@@ -1,8 +1,10 @@
 """``monai-ssl check``."""
 
+import json
 from argparse import Namespace
 from collections import Counter
-from typing import Any
+from dataclasses import replace
+from typing import Any, NamedTuple
 
 from monai_ssl_plugin.cases.case import SPLITS, Case, Cohort, class_names, untrained_classes
 from monai_ssl_plugin.cases.checks import describe
@@ -23,8 +25,40 @@ lazy from monai_ssl_plugin.run.machine import default_size
 DRAWN_CASES = 48
 
 
+class _Findings(NamedTuple):
+    problems: list[str]
+    warnings: list[str]
+    sections: list[Section]
+
+
 def main(arguments: Namespace) -> int:
-    job = find_job(arguments.bundle) if arguments.bundle else fitting_jobs(arguments.data)[0]
+    """Data that fits several jobs is checked for each, and passes if one of them can train on it."""
+    jobs = [find_job(arguments.bundle)] if arguments.bundle else fitting_jobs(arguments.data)
+    jobs = [job for job in jobs if arguments.overrides.keys() <= job.training_options.model_fields.keys()] or jobs[:1]
+    if len(jobs) == 1:
+        findings = _check(jobs[0], arguments)
+        write_page(arguments.output, "Data check", findings.problems + findings.warnings, findings.sections)
+        print(f"Problems: {len(findings.problems) or 'none'}. Overlays: {arguments.output.resolve()}")
+        return int(bool(findings.problems))
+    print(f"This data fits {' and '.join(job.name for job in jobs)}, so each is checked. Choose one with --bundle.")
+    notices, sections, counts = [], [], {}
+    for job in jobs:
+        print()
+        try:
+            findings = _check(job, arguments)
+        except InputError as error:
+            findings = _Findings([str(error)], [], [])
+            print(f"Job: {job.name}\nProblem: {error}")
+        notices += [f"For {job.name}: {text}" for text in findings.problems + findings.warnings]
+        sections += [replace(section, title=f"{section.title} ({job.name})") for section in findings.sections]
+        counts[job.name] = len(findings.problems)
+    write_page(arguments.output, "Data check", notices, sections)
+    summary = ", ".join(f"{count or 'none'} for {name}" for name, count in counts.items())
+    print(f"\nProblems: {summary}. Overlays: {arguments.output.resolve()}")
+    return int(all(counts.values()))
+
+
+def _check(job: Job, arguments: Namespace) -> _Findings:
     refuse_unknown_keys(job.training_options, arguments.overrides)
     keys = arguments.overrides | {"output_dir": arguments.output.parent}
     options = training_options(job, keys)
@@ -40,15 +74,15 @@ def main(arguments: Namespace) -> int:
     for name, *cells in counts:
         print(f"  {name:{width}}" + "".join(f"{cell:>8}" for cell in cells))
     sections = [Section("Counts", f"{cohort.summary()}.", counts)]
-    if cohort.labeled():
+    if problems:
+        problems += describe(_unreadable(cohort))
+    else:
         options = training_options(job, keys, auto_size=default_size(options.device))
         sections += _plan_and_draw(job, cohort, options, problems)
     warnings = untrained_classes(cohort)
-    write_page(arguments.output, "Data check", problems + warnings, sections)
     for line in [*(f"Warning: {text}" for text in warnings), *(f"Problem: {text}" for text in problems)]:
         print(line)
-    print(f"Problems: {len(problems) or 'none'}. Overlays: {arguments.output.resolve()}")
-    return int(bool(problems))
+    return _Findings(problems, warnings, sections)
 
 
 def _plan_and_draw(job: Job, cohort: Cohort, options: Any, problems: list[str]) -> list[Section]:
@@ -60,11 +94,12 @@ def _plan_and_draw(job: Job, cohort: Cohort, options: Any, problems: list[str]) 
         unreadable = describe(_unreadable(cohort))
         problems += ([] if str(error) in unreadable else [f"no plan can be made: {error}"]) + unreadable
         return []
-    print(f"Plan: {task.plan.model_dump_json()}")
+    print(f"Plan: {json.dumps(task.shown_plan, ensure_ascii=False, separators=(',', ':'))}")
     failures = task.dataset(cohort).failures()
     problems += describe(failures)
     shown = evenly([case for case in cohort if case.classes and case.id not in failures], DRAWN_CASES)
-    return [Section("Labeled cases, as the network gets them", gallery=task.draw_labels(shown))]
+    plan = Section("Plan", table=[["", ""], *map(list, task.plan_in_words().items())])
+    return [plan, Section("Labeled cases, as the network gets them", gallery=task.draw_labels(shown))]
 
 
 def _counts(cohort: Cohort) -> list[list[Any]]:

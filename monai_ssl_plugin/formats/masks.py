@@ -6,10 +6,12 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from scipy import ndimage
 lazy import nibabel
+lazy from scipy import ndimage
 
 from monai_ssl_plugin.errors import InputError
+from monai_ssl_plugin.formats import pictures
+from monai_ssl_plugin.formats.drawings import read_drawing
 from monai_ssl_plugin.formats.grid import Grid
 from monai_ssl_plugin.formats.header import Header
 from monai_ssl_plugin.formats.images import read_image
@@ -27,7 +29,7 @@ CLASS_FILLS, BACKGROUND_FILLS = 0.5, 0.9
 
 @dataclass(frozen=True, eq=False)
 class Segment:
-    """Some voxels of a mask, cropped to their box."""
+    """Some voxels of a mask, cropped to their box. A 2D mask is one slice."""
 
     value: int
     start: np.ndarray
@@ -64,9 +66,10 @@ def read_mask(path: Path, header: Header, values: int | None = None) -> Mask:
         values: how many the data set has, with the background, if that is known.
     """
     listed = slicer_segments(path)
-    voxels = _whole_numbers(read_image(path), path)
+    is_picture = header.grid is None and path.name.lower().endswith(pictures.SUFFIXES)
+    voxels = _whole_numbers(read_drawing(path) if is_picture else read_image(path), path)
     if listed is None:
-        return Mask(list(_of_channels(voxels, values)), header.grid)
+        return Mask(list(_of_channels(voxels if header.grid else voxels[:, None], values)), header.grid)
     grid = volume_header(path)[0]  # a segmentation that is cropped to one slice is still 3D
     # Slicer saves a segmentation with nothing drawn as a single voxel.
     layers = list(voxels.reshape(-1, *grid.shape)) if max(grid.shape) > 1 else []

@@ -8,8 +8,9 @@ from monai_ssl_plugin.jobs.classification.job import CLASSIFICATION
 from monai_ssl_plugin.jobs.detection.job import DETECTION
 from monai_ssl_plugin.jobs.grading.job import GRADING
 from monai_ssl_plugin.jobs.job import Job
+from monai_ssl_plugin.jobs.segmentation.job import SEGMENTATION
 
-JOBS = [DETECTION, CLASSIFICATION, GRADING]
+JOBS = [DETECTION, CLASSIFICATION, GRADING, SEGMENTATION]
 
 
 def fitting_jobs(data: Path) -> list[Job]:

@@ -16,9 +16,7 @@ from monai_ssl_plugin.formats.markups import SUFFIX
 
 
 def read(source: Source) -> list[Case] | None:
-    documents = {path: read_document(path) for path in source.files(".json") if not path.name.endswith(SUFFIX)}
-    lists = {path: content for path, content in documents.items() if _sections(content)}
-    if not lists:
+    if not (lists := _lists(source)):
         return None
     if len(lists) > 1:
         raise InputError(f"{source.path} has {len(lists)} datalists. Give one as dataset_dir, such as {min(lists)}")
@@ -38,6 +36,16 @@ def read(source: Source) -> list[Case] | None:
     if hidden:
         leave_out(len(hidden), hidden[0].path.parent)
     return [case for case in cases if case not in hidden]
+
+
+def lists_masks(source: Source) -> bool:
+    sections = (entries for content in _lists(source).values() for _, entries in _sections(content))
+    return any(isinstance(e, dict) and isinstance(e.get("label"), str) for entries in sections for e in entries)
+
+
+def _lists(source: Source) -> dict[Path, Any]:
+    documents = {path: read_document(path) for path in source.files(".json") if not path.name.endswith(SUFFIX)}
+    return {path: content for path, content in documents.items() if _sections(content)}
 
 
 def _sections(content: Any) -> list[tuple[str, list]]:
