@@ -8,7 +8,7 @@ from pathlib import Path
 
 import torch
 
-from benchmarks import interfaces, parts, pictures, training
+from benchmarks import interfaces, parts, pictures, segmentation, training
 from benchmarks.timing import Contest, Setting, measure, measure_in_turns
 
 TARGETS: dict[Callable[[Setting], Contest], float] = {
@@ -25,6 +25,8 @@ TARGETS: dict[Callable[[Setting], Contest], float] = {
     pictures.classification_prediction: 2,
     pictures.grading_epoch: 2,
     pictures.grading_prediction: 2,
+    segmentation.segmentation_epoch: 2,
+    segmentation.segmentation_scan: 2,
     training.mgiml_step: 3,
 }
 

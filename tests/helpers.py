@@ -18,7 +18,8 @@ from monai_ssl_plugin.jobs.registry import find_job
 
 ROOT = Path(__file__).resolve().parents[1]
 SHARED = ROOT.parent / "shared"
-BUNDLES = ["focalmix", "stsc", "mgiml"]
+PAPER_BUNDLES = ["focalmix", "stsc", "mgiml"]
+BUNDLES = [*PAPER_BUNDLES, "pseudolabel"]
 BRIEF = {"epochs": 2, "steps_per_epoch": 3}
 DIRECTIONS = {
     "plain": np.eye(3),

@@ -3,7 +3,7 @@ import shutil
 import numpy as np
 import pytest
 import SimpleITK as sitk
-from helpers import BRIEF, BUNDLES, ball_scan, center_of, edit_rows, predict, read_json, read_rows, train
+from helpers import BRIEF, PAPER_BUNDLES, ball_scan, center_of, edit_rows, predict, read_json, read_rows, train
 from PIL import Image
 
 import monai_ssl_plugin as ssl
@@ -79,7 +79,7 @@ def test_detectors_with_different_plans_are_fused(ball_run, trained):
         Predictor(ball_run, trained("stsc"))
 
 
-@pytest.mark.parametrize("bundle", BUNDLES)
+@pytest.mark.parametrize("bundle", PAPER_BUNDLES)
 def test_cross_validation(trained, tmp_path, quick_starts, bundle):
     data, out = shutil.copytree(trained(bundle) / "eval/generated_data", tmp_path / "data"), tmp_path / "out"
     has_test = bundle == "stsc"

@@ -1,6 +1,7 @@
 import shutil
 
 import numpy as np
+import processes
 import pytest
 import SimpleITK as sitk
 from helpers import (
@@ -134,7 +135,8 @@ def test_a_bad_override_is_refused(data, tmp_path, keys, message):
     [({"frame": "RAS"}, "It would fit with --frame LPS."), ({"network_def#in_channels": 2}, "channels instead")],
 )
 def test_errors_are_short_and_end_with_the_cause(data, tmp_path, keys, ending):
-    result = python(
+    start = python if "frame" in keys else processes.run
+    result = start(
         *command(train_config("focalmix"), dataset_dir=data, output_dir=tmp_path / "run", size="tiny", **keys)
     )
     assert result.returncode == 1
@@ -157,11 +159,8 @@ def test_check_lists_every_problem_in_one_pass(tmp_path, capsys):
     change("cases", 3, patient="p0", split="val")(data)
     assert main(["check", str(data), "--output", str(tmp_path / "page.html"), "--size", "tiny"]) == 1
     printed = capsys.readouterr().out
-    assert all(
-        part in printed
-        for part in ("Job: detection", '"patch_size":24', "case 's1'", "case 's2'", "'p0'", "Problems: 3")
-    )
-    assert (tmp_path / "page.html").read_text("utf-8").count("<figure>") == 4
+    assert all(part in printed for part in ("Job: detection", "case 's1'", "case 's2'", "'p0'", "Problems: 3"))
+    assert "s2" in (tmp_path / "page.html").read_text("utf-8")
 
 
 @pytest.mark.parametrize(
@@ -169,7 +168,8 @@ def test_check_lists_every_problem_in_one_pass(tmp_path, capsys):
 )
 def test_check_passes_good_data(trained, tmp_path, capsys, bundle, job):
     assert main(["check", str(trained(bundle) / "eval/generated_data"), f"--output={tmp_path}/page.html"]) == 0
-    assert f"Job: {job}" in capsys.readouterr().out
+    printed = capsys.readouterr().out
+    assert f"Job: {job}" in printed and "Plan" in printed and "<figure>" in (tmp_path / "page.html").read_text("utf-8")
 
 
 def test_check_names_a_class_with_no_training_label(tmp_path, capsys):

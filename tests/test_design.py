@@ -23,7 +23,10 @@ def test_nothing_outside_jobs_asks_which_job_it_has():
     # What earlier releases stored for each job is the migration's subject.
     for path in set(PACKAGE.rglob("*.py")) - {*PACKAGE.glob("jobs/**/*.py"), PACKAGE / "run/migrations.py"}:
         for node in ast.walk(ast.parse(path.read_text("utf-8"))):
-            is_named = isinstance(node, ast.Constant) and node.value in names
+            compared = [node.left, *node.comparators] if isinstance(node, ast.Compare) else []
+            keys = node.keys if isinstance(node, ast.Dict) else [node.value] if isinstance(node, ast.MatchValue) else []
+            parts = (part for whole in filter(None, [*compared, *keys]) for part in ast.walk(whole))
+            is_named = any(isinstance(part, ast.Constant) and part.value in names for part in parts)
             is_imported = isinstance(node, ast.ImportFrom) and names & set(
                 node.module.partition(".jobs.")[2].split(".")
             )

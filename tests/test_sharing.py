@@ -29,7 +29,7 @@ def test_an_archive_names_no_case_and_no_path(packed):
         "generated_data",
     ]
     files = {path.relative_to(bundle).as_posix(): path.read_bytes() for path in bundle.rglob("*") if path.is_file()}
-    assert {"LICENSE", "docs/README.md", "models/model.pt", "configs/metadata.json"} < set(files) and len(files) == 8
+    assert {"LICENSE", "docs/README.md", "models/model.pt", "configs/metadata.json"} < set(files) and len(files) == 9
     assert [(name, secret) for name, content in files.items() for secret in secrets if secret.encode() in content] == []
     assert b"Research, not diagnosis" in files["docs/README.md"] and b"| val | test |" in files["docs/README.md"]
 

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 from helpers import blank_scan, lesion_row, like, load, problems_of, read_json, write_image, write_rows
 
+from monai_ssl_plugin.cases.splits import assign_splits
 from monai_ssl_plugin.formats.grid import Grid
 from monai_ssl_plugin.formats.marks import NO_MARKS, Marks
 from monai_ssl_plugin.formats.markups import read_markups, remove_exported, write_markups
@@ -172,6 +173,18 @@ def test_an_roi_of_a_sheared_grid_has_a_true_rotation(tmp_path, mirror):
     np.testing.assert_allclose(rotation.T @ rotation, np.eye(3), atol=1e-9)
     assert np.linalg.det(rotation) == pytest.approx(1)
     np.testing.assert_allclose(read_markups([tmp_path / "a.mrk.json"]).lps_sizes, marks.lps_sizes, atol=0.01)
+
+
+@pytest.mark.parametrize("fold", [0, 1])
+def test_no_fold_holds_out_a_model_s_own_detections(tmp_path, fold):
+    for name in "abcdef":
+        write_markups(scan(tmp_path / f"{name}/ct.nii").parent, "ct", TWO)
+    for name in "ab":
+        save(tmp_path / f"{name}/lesion.mrk.json", roi(OLD))
+    cases = list(load(tmp_path, "detection").values())
+    assign_splits(cases, 0, fold, 2)
+    assert sorted(case.split for case in cases[:2]) == ["test", "train"]
+    assert {case.split for case in cases[2:]} == {"train"}
 
 
 def test_only_untouched_exports_are_replaced_or_removed(tmp_path):

@@ -5,7 +5,7 @@ from zipfile import ZipFile
 
 import numpy as np
 import pytest
-from helpers import BUNDLES, ROOT, edit_rows, history, predict, read_json, read_rows, run_config, train
+from helpers import PAPER_BUNDLES, ROOT, edit_rows, history, predict, read_json, read_rows, run_config, train
 
 from monai_ssl_plugin import Predictor
 from monai_ssl_plugin.cli import main
@@ -25,7 +25,7 @@ def test_every_format_is_stored():
     assert {f"format{version}" for version in range(1, FORMAT_VERSION + 1)} <= set(STORED)
 
 
-@pytest.mark.parametrize("bundle", BUNDLES)
+@pytest.mark.parametrize("bundle", PAPER_BUNDLES)
 @pytest.mark.parametrize("name", STORED)
 def test_a_stored_run_predicts_packs_and_resumes(tmp_path, name, bundle):
     run = unpacked(name, bundle, tmp_path)
@@ -69,7 +69,7 @@ def test_an_unfinished_run_resumes_with_its_recorded_splits_and_options(tmp_path
     assert (options["vit_rate"], options["vit_head_rate"], options["patch_dropout"]) == (0.04, 1, 0)
 
 
-@pytest.mark.parametrize("bundle", BUNDLES)
+@pytest.mark.parametrize("bundle", PAPER_BUNDLES)
 def test_a_copy_of_an_earlier_bundle_trains_and_predicts(tmp_path, bundle):
     data = unpacked("format2", bundle, tmp_path) / "data"
     ZipFile(ROOT / "tests/stored/bundles_0.2.0.zip").extractall(tmp_path / "bundles")

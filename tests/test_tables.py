@@ -289,7 +289,7 @@ def test_a_table_past_the_limit_is_refused_in_little_memory(tmp_path, write):
 def test_the_row_limit_is_exact(tmp_path, monkeypatch, end):
     monkeypatch.setattr(tables, "MAX_ROWS", 5)
     long_text(tmp_path, 5, end)
-    assert len(read(tmp_path)) == 5
+    assert len(find_job("classification").reader.read(Source(tmp_path))) == 5
     long_text(tmp_path, 6, end)
     with pytest.raises(InputError, match="limit of 5 rows"):
         read(tmp_path)

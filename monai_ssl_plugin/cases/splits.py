@@ -41,7 +41,7 @@ def assign_splits(cases: list[Case], seed: int, fold: int | None = None, folds: 
     for patient in _patients(cases):
         split = next((case.split for case in patient if case.split), None)
         _assign(patient, split or "train")
-        if split is None and any(case.labeled for case in patient):
+        if split is None and _can_be_scored(patient):
             open_patients.append(patient)
     for stratum in _strata(open_patients, seed):
         _hold_out(stratum, seed, [split for split in HELD_OUT_SHARES if split not in given])
@@ -50,7 +50,7 @@ def assign_splits(cases: list[Case], seed: int, fold: int | None = None, folds: 
 def fold_patients(cases: list[Case], seed: int, fold: int, folds: int) -> set[str]:
     """The data set's own fold, or else one dealt out class by class. Patients with a test case are in none."""
     patients = [patient for patient in _patients(cases) if all(case.split != "test" for case in patient)]
-    labeled = [patient for stratum in _strata(patients, seed) for patient in stratum if any(c.labeled for c in patient)]
+    labeled = [patient for stratum in _strata(patients, seed) for patient in stratum if _can_be_scored(patient)]
     if any(case.fold is not None for case in cases):
         chosen = [patient for patient in labeled if any(case.fold == fold for case in patient)]
     else:
@@ -102,6 +102,10 @@ def _hold_out(stratum: list[Patient], seed: int, splits: Collection[str]) -> Non
         room = most - (len(stratum) - len(waiting)) - (len(splits) - position)
         for _ in range(min(max(drawn, 1), room)):
             _assign(waiting.pop(-1 if is_val else 0), split)
+
+
+def _can_be_scored(patient: Patient) -> bool:
+    return any(case.labeled and case.is_scored for case in patient)
 
 
 def _lot(patient: Patient, seed: int) -> float:

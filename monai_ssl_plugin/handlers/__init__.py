@@ -2,6 +2,7 @@
 
 lazy from monai_ssl_plugin.handlers.checkpoints import BestModel, Checkpointer, DivergenceGuard
 lazy from monai_ssl_plugin.handlers.history import History
+lazy from monai_ssl_plugin.handlers.pseudo_masks import PseudoMasker
 lazy from monai_ssl_plugin.handlers.relations import RelationSnapshots
 lazy from monai_ssl_plugin.handlers.schedules import CosineSchedule, EpochSeeder, WeightRamp
 lazy from monai_ssl_plugin.handlers.scout import Scout
@@ -15,6 +16,7 @@ __all__ = [
     "EMATeacher",
     "EpochSeeder",
     "History",
+    "PseudoMasker",
     "RelationSnapshots",
     "Scout",
     "WeightRamp",

@@ -7,6 +7,7 @@ lazy from monai_ssl_plugin.inferers.modalities import ModalityInferer
 lazy from monai_ssl_plugin.inferers.precision import AutocastInferer
 lazy from monai_ssl_plugin.inferers.replay import ReplayInferer
 lazy from monai_ssl_plugin.inferers.tiled_detector import TiledDetector
+lazy from monai_ssl_plugin.inferers.tiled_segmenter import TiledSegmenter
 
 __all__ = [
     "AutocastInferer",
@@ -17,5 +18,6 @@ __all__ = [
     "ModalityInferer",
     "ReplayInferer",
     "TiledDetector",
+    "TiledSegmenter",
     "with_views",
 ]

@@ -77,7 +77,7 @@ class CrossValidation:
         for folder, patients in self.folds.items():
             model = load(folder)
             model.task.conform(self.cohort)
-            own = [case for case in self.cohort.labeled() if case.patient in patients]
+            own = [case for case in self.cohort.labeled() if case.patient in patients and case.is_scored]
             predictions = predict_cases(model.task, own + test, model.network, model.inferer)
             found |= dict(zip(own, predictions, strict=False))
             owners |= dict.fromkeys(own, model.task)

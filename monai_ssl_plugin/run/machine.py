@@ -8,8 +8,8 @@ import torch
 from monai_ssl_plugin import distributed
 from monai_ssl_plugin.data.loader import WITH_OWN_MEMORY
 from monai_ssl_plugin.errors import InputError
-lazy from monai_ssl_plugin.inferers.precision import has_fast_bf16
 from monai_ssl_plugin.jobs.options import Options
+lazy from monai_ssl_plugin.inferers.precision import has_fast_bf16
 
 MAX_WORKERS = 8
 # What the largest of the `medium` recipes needs at its own batch size.

@@ -9,7 +9,9 @@ lazy from monai_ssl_plugin.transforms.cube_symmetry import (
 )
 lazy from monai_ssl_plugin.transforms.intensity import RandBatchIntensity
 lazy from monai_ssl_plugin.transforms.mixup import AnchorMixUp, AnchorMixUpd, ObjectMixUp, ObjectMixUpd
+lazy from monai_ssl_plugin.transforms.shading import RandBatchShading
 lazy from monai_ssl_plugin.transforms.two_views import TwoViews, TwoViewsd
+lazy from monai_ssl_plugin.transforms.warp import RandBatchWarp
 
 __all__ = [
     "AnchorMixUp",
@@ -20,6 +22,8 @@ __all__ = [
     "ObjectMixUpd",
     "RandBatchAffine",
     "RandBatchIntensity",
+    "RandBatchShading",
+    "RandBatchWarp",
     "RandCubeSymmetry",
     "RandCubeSymmetryd",
     "TwoViews",

@@ -53,7 +53,7 @@ def add_markups(cases: list[Case], source: Source) -> set[Case]:
         log.info(f"{len(unchanged)} scans have only exported detections as labels, so they are for training only.")
     for case in unchanged:
         # Scored against its own detections, a model would look perfect.
-        case.split = "train"
+        case.split, case.is_scored = "train", False
     return {*saved, *exported}
 
 
