@@ -75,7 +75,7 @@ class Cohort(list[Case]):
     """Cases with their splits."""
 
     def labeled(self, split: str = "train") -> list[Case]:
-        return [case for case in self if case.split == split and case.labeled]
+        return [c for c in self if c.split == split and c.labeled and (c.is_scored or split == "train")]
 
     def unlabeled(self) -> list[Case]:
         return [case for case in self if case.split == "train" and not case.labeled]

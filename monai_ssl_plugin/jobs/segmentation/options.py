@@ -15,7 +15,7 @@ SIZES = {
     ),
     "small": dict(
         epochs=12, steps_per_epoch=180, batch_size=4, unlabeled_share=0.75, learning_rate=0.004,
-        patch_voxels=32 * 48 * 32, patch_pixels=64**2, widths=[8, 16, 32, 64], rounds=4, round_megavoxels=15,
+        patch_voxels=32 * 48 * 32, patch_pixels=64**2, widths=[8, 16, 32, 64], rounds=6, round_megavoxels=15,
     ),
     "medium": dict(
         epochs=40, steps_per_epoch=500, batch_size=4, unlabeled_share=0.75, learning_rate=0.002,
