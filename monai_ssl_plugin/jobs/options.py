@@ -120,7 +120,7 @@ class TrainingOptions(Options):
     """`CT` or `MR`, for a volume's intensity window."""
     compile: Annotated[bool, Tag.FREE] = False
     """`torch.compile` the network."""
-    cuda_graphs: Annotated[bool | Literal["auto"], Tag.MACHINE, Tag.FREE] = "auto"
+    cuda_graphs: Annotated[bool | Literal["auto"], Tag.MACHINE, Tag.FREE] = False
     """Replay the network's training passes on one CUDA GPU. `auto` does unless a part of the config is swapped."""
     tensorboard: Annotated[bool, Tag.FREE] = False
     """Also log to `RUN/eval/tensorboard`. Needs the `tensorboard` extra."""
