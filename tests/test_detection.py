@@ -43,7 +43,7 @@ def test_the_top_mark_is_on_the_ball_in_any_format_and_orientation(ball_run, tmp
     errors = {name: np.linalg.norm(center_of(top[name]) - center) for name, center in centers.items()}
     assert max(errors.values()) < 1.5, errors
     assert float(top["healthy"]["probability"]) < 0.5 < min(float(top[name]["probability"]) for name in centers)
-    assert list(top["thin"]) == "seriesuid,coordX,coordY,coordZ,probability,label,sizeX,sizeY,sizeZ".split(",")  # noqa: SIM905
+    assert list(top["thin"])[:9] == "seriesuid,coordX,coordY,coordZ,probability,label,sizeX,sizeY,sizeZ".split(",")  # noqa: SIM905
     assert float(top["oblique0"]["sizeX"]) == pytest.approx(8, abs=2)
 
 

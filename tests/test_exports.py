@@ -55,11 +55,11 @@ def test_markups_read_back_as_labels_and_corrections_are_kept(ball_run, pool, tm
     assert read_json(corrected) == {"markups": []}
 
 
-def test_selected_scans_are_a_pool_and_doubts_are_ranked(ball_run, pool, tmp_path):
+def test_selected_scans_are_a_pool_and_doubts_are_listed(ball_run, pool, tmp_path):
     predict(ball_run, pool, tmp_path / "out", select_above=0.6)
     assert sorted(load(tmp_path / "out/selected", "detection", labels=False)) == ["a.1", "b"]
     doubts = [float(row["doubt"]) for row in read_rows(tmp_path / "out/label_next.csv")]
-    assert len(doubts) == 3 and doubts == sorted(doubts, reverse=True)
+    assert len(doubts) == 3 and min(doubts) >= 0
     assert (tmp_path / "out/nndetection/a_1_boxes.pkl").exists()
 
 

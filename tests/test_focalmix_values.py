@@ -6,7 +6,7 @@ from monai.data import MetaTensor
 from scipy.stats import kstest
 
 from monai_ssl_plugin import AnchorGrid, FocalMixStep, ObjectMixUp, RandBatchIntensity, nms
-from monai_ssl_plugin.inferers.tiled_detector import NMS_IOU
+from monai_ssl_plugin.geometry.boxes import NMS_IOU
 from monai_ssl_plugin.methods.focalmix import MAX_OBJECTS
 
 ANCHORS = AnchorGrid([2, 4], [[4], [8]])
@@ -90,3 +90,16 @@ def test_large_patches_get_independent_gaussian_noise():
     noise = noise / noise.std(1, keepdim=True)
     assert kstest(noise[0, -100_000:].numpy(), "norm").statistic < 0.01
     assert torch.corrcoef(torch.cat([noise, noise.roll(1, 1), noise.roll(2**18, 1)])).triu(1).abs().max() < 0.005
+
+
+@pytest.mark.parametrize("sign", [1, -1])
+def test_a_pasted_lesion_gets_its_donor_s_targets_unless_it_would_be_invisible(sign):
+    """Patch 0 has a lesion, patch 1 has its surroundings, patch 2 its own brightness, and patch 3 an ignored region."""
+    images, labels = torch.full((4, 1, 16, 16, 16), 0.5), torch.tensor([[0], [-2], [-2], [-1]])
+    images[0, :, 4:10, 4:10, 4:10] = images[2] = 0.5 + 0.4 * sign
+    batch = {"image": images, "box": torch.tensor([[[4.0] * 3 + [10] * 3]] * 4), "label": labels, "annotated": 4}
+    step = FocalMixStep(ANCHORS, 1, None, torch.clone, image_mixup=False, object_mixup=False, paste=1)
+    pasted, targets = step.set_random_state(0)(batch)
+    assert (pasted != images).flatten(1).any(1).tolist() == [False, True, False, False]
+    assert 0.16 <= (pasted[1, 0, 7, 7, 7] - 0.5) * sign <= 0.401
+    assert all(torch.equal(part[0], part[1]) for part in targets) and not targets.scores[2].any()

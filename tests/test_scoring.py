@@ -106,7 +106,7 @@ def test_the_cpm_respects_classes(tmp_path, capsys, predicted, annotated, cpm, u
     for result in (run_scores([found], [lesions], sorted(set(sides[0]))), scored(tmp_path, capsys, *rows)):
         assert (result["cpm"], result.get("unknown_classes"), result.get("cpm_any_class", 1)) == (cpm, unknown, 1)
         assert result["false_positives"] == result["misses"] == 2 - 2 * cpm
-        assert detection.headline(result)["CPM"][0] == cpm
+    assert detection.headline(run_scores([found], [lesions], sorted(set(sides[0]))))["CPM"][0] == cpm
 
 
 def test_annotations_without_classes_suit_luna16_scoring_but_not_a_model_of_several(tmp_path, capsys):

@@ -30,6 +30,14 @@ def test_no_detection_above_keep_above_is_cut_off(keys, count):
     assert len(TiledDetector(ONE_LEVEL, 1, **keys)(scan, brightness)[0]) == count
 
 
+def test_a_small_scan_is_centered_in_zeros_and_its_boxes_stay_in_place():
+    scan, shapes = torch.zeros(1, 1, 4, 8, 20), []
+    scan[..., 2:4, 0:2, 6:8] = 0.9
+    rows = TiledDetector(ONE_LEVEL, 1, min_size=12)(scan, lambda x: shapes.append(x.shape[2:]) or brightness(x))[0]
+    assert shapes == [(12, 12, 20)] and rows[0, :6].tolist() == [2, 0, 6, 4, 2, 8]
+    assert rows[:, :3].min() == 0
+
+
 def live_network(blocks):
     """With its batch statistics fitted, a random network passes on as much from afar as a trained one."""
     network = PyramidDetector(1, 1, 1, [4] * len(blocks), blocks, 4)
@@ -41,10 +49,10 @@ def live_network(blocks):
 
 @pytest.mark.parametrize(
     ("blocks", "shape", "views", "longest"),
-    [([1, 1, 1], (560, 9, 20), 1, 160 + 2 * 40), ([2, 3, 3], (16, 16, 672), 2, 160 + 2 * 96)],
+    [([1, 1, 1], (560, 9, 20), 1, 160 + 2 * 40), ([1, 1, 0], (16, 16, 528), 2, 160 + 2 * 24)],
 )
 def test_tiles_give_the_whole_scan_s_detections_with_no_more_margin_than_that_takes(blocks, shape, views, longest):
-    """The pyramid sees 1 + 2 * sum(blocks * strides) + its largest stride: 37 and 89 voxels."""
+    """The pyramid sees 1 + 2 * sum(blocks * strides) + its largest stride: 37 and 21 voxels."""
     (network, anchors), scan, sides = live_network(blocks), torch.rand(1, 1, *shape), []
 
     def watched(images):
@@ -57,16 +65,18 @@ def test_tiles_give_the_whole_scan_s_detections_with_no_more_margin_than_that_ta
     whole = detect(network, tile_size=1000)
     torch.testing.assert_close(detect(watched), whole, rtol=0, atol=1e-4)
     assert max(sides) == longest
-    assert not torch.allclose(detect(network, margin=16)[:100], whole[:100], rtol=0, atol=1e-3)
+    assert not torch.allclose(detect(network, margin=8)[:100], whole[:100], rtol=0, atol=1e-3)
 
 
-def test_a_network_that_sees_the_whole_scan_gets_it_whole():
+def test_a_network_that_sees_the_whole_scan_still_gets_tiles_of_a_bounded_size():
+    sides = []
+
     def normalized(images):
+        sides.append(max(images.shape[2:]))
         return brightness(F.instance_norm(images).sigmoid())
 
-    scan = torch.rand(1, 1, 400, 4, 4) * torch.linspace(0, 1, 400)[:, None, None]
-    tiled, whole = (TiledDetector(ONE_LEVEL, 1, size)(scan, normalized)[0] for size in (None, 400))
-    assert torch.equal(tiled, whole)
+    TiledDetector(ONE_LEVEL, 1)(torch.rand(1, 1, 896, 4, 4), normalized)
+    assert max(sides) == 160 + 2 * 48
 
 
 def test_nms_that_divides_space_gives_monai_s_indices(monkeypatch):

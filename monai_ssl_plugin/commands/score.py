@@ -30,7 +30,7 @@ def main(arguments: Namespace) -> None:
     ]
     # LUNA16's own annotations have no classes, whatever a detector calls its findings.
     has_classes = classes_in(lesions.values()) != [DEFAULT_LABEL]
-    metrics = lesion_metrics(scans, classes_in(marks.values()) if has_classes else [DEFAULT_LABEL])
+    metrics = lesion_metrics(scans, classes_in(marks.values()) if has_classes else [DEFAULT_LABEL], boxes=False)
     if unknown := metrics.get("unknown_classes"):
         log.warning(f"No prediction has these classes, so their lesions count as missed: {', '.join(unknown)}.")
     metrics.pop("curve")

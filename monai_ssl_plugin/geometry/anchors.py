@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
-from monai_ssl_plugin.geometry.boxes import centers_and_sizes
+from monai_ssl_plugin.geometry.boxes import ANY_BOXES, BoxLimits, centers_and_sizes
 from monai_ssl_plugin.geometry.symmetry import Symmetry
 from monai_ssl_plugin.geometry.tensors import sent
 
@@ -37,6 +37,8 @@ class AnchorGrid:
         strides: voxels per cell, for each level.
         sizes: the anchors' edge lengths in voxels, for each level.
         positive_iou, negative_iou: an anchor between the two is ignored. A lesion's best anchors are always positive.
+        symmetries: the indices of the cube symmetries that keep the labels. By default, all.
+        limits: of the boxes that are decoded and kept.
     """
 
     def __init__(
@@ -45,7 +47,10 @@ class AnchorGrid:
         sizes: Sequence[Sequence[float]],
         positive_iou: float = 0.3,
         negative_iou: float = 0.1,
+        symmetries: Sequence[int] | None = None,
+        limits: BoxLimits = ANY_BOXES,
     ) -> None:
+        self.symmetries, self.limits = symmetries, limits
         self.strides, self.sizes = list(strides), [list(level) for level in sizes]
         self.positive_iou, self.negative_iou = positive_iou, negative_iou
         self._latest: dict[torch.device, tuple[tuple, torch.Tensor]] = {}
@@ -59,19 +64,32 @@ class AnchorGrid:
     def anchors(self, shape: Sequence[int], device: torch.device) -> torch.Tensor:
         """``(4, anchors)``: each anchor's center and size."""
         if device not in self._latest or self._latest[device][0] != tuple(shape):
-            levels = []
-            for cells, stride, sizes in zip(self.cells(shape), self.strides, self.sizes, strict=True):
-                axes = [(torch.arange(count) + 0.5) * stride for count in cells]
-                size, *center = torch.meshgrid(torch.tensor(sizes).float(), *axes, indexing="ij")
-                levels.append(torch.stack([*center, size]).flatten(1))
-            self._latest[device] = tuple(shape), torch.cat(levels, dim=1).to(device, non_blocking=True)
+            count = sum(map(prod, self._map_shapes(shape)))
+            self._latest[device] = tuple(shape), sent(self.anchors_at(np.arange(count), shape), torch.device(device))
         return self._latest[device][1]
+
+    def anchors_at(self, indices: np.ndarray, shape: Sequence[int]) -> torch.Tensor:
+        """Only those columns of ``anchors``, on the host. A whole scan has millions."""
+        result, start = np.empty((4, len(indices)), np.float32), 0
+        for level, stride, sizes in zip(self._map_shapes(shape), self.strides, self.sizes, strict=True):
+            own = (indices >= start) & (indices < start + prod(level))
+            size, *cell = np.unravel_index(indices[own] - start, level)
+            result[:3, own], result[3, own] = (np.array(cell) + 0.5) * stride, np.take(sizes, size)
+            start += prod(level)
+        return torch.from_numpy(result)
+
+    def maps(self, values: torch.Tensor, shape: Sequence[int]) -> list[torch.Tensor]:
+        """Views of ``(..., anchors)`` values as each level's ``(..., sizes, X, Y, Z)``."""
+        levels = self._map_shapes(shape)
+        parts = values.split([prod(level) for level in levels], dim=-1)
+        return [part.unflatten(-1, level) for part, level in zip(parts, levels, strict=True)]
+
+    def _map_shapes(self, shape: Sequence[int]) -> list[tuple[int, ...]]:
+        return [(len(sizes), *cells) for sizes, cells in zip(self.sizes, self.cells(shape), strict=True)]
 
     def turn(self, values: torch.Tensor, shape: Sequence[int], symmetry: Symmetry) -> torch.Tensor:
         """Move ``(..., anchors)`` values as a patch of ``shape`` moves under the symmetry."""
-        maps = [(len(sizes), *cells) for sizes, cells in zip(self.sizes, self.cells(shape), strict=True)]
-        levels = zip(values.split([prod(level) for level in maps], dim=-1), maps, strict=True)
-        return torch.cat([symmetry.image(part.unflatten(-1, level)).flatten(-4) for part, level in levels], dim=-1)
+        return torch.cat([symmetry.image(level).flatten(-4) for level in self.maps(values, shape)], dim=-1)
 
     def turn_output(self, output: torch.Tensor, shape: Sequence[int], symmetry: Symmetry) -> torch.Tensor:
         """As ``turn``, for a detector's output, whose box channels trade places and signs too."""
@@ -82,11 +100,11 @@ class AnchorGrid:
         moved[:, -6:] = torch.stack(offsets + [moved[:, axis - 3] for axis in symmetry.order], dim=1)
         return moved
 
-    @staticmethod
-    def decode(deltas: torch.Tensor, anchors: torch.Tensor) -> torch.Tensor:
+    def decode(self, deltas: torch.Tensor, anchors: torch.Tensor) -> torch.Tensor:
         """``(N, 6)`` corner boxes from ``(6, N)`` deltas and their ``(4, N)`` anchors."""
         center = anchors[:3] + deltas[:3] * anchors[3]
         half = deltas[3:].clamp(-MAX_LOG_RATIO, MAX_LOG_RATIO).exp() * anchors[3] / 2
+        half = half.clamp(max=self.limits.longest / 2) if self.limits.longest else half
         return torch.cat([center - half, center + half]).T
 
     def targets(

@@ -1,5 +1,7 @@
 """Corner boxes, ``(low..., high...)``, in which voxel ``i`` spans ``[i, i + 1)``."""
 
+from typing import NamedTuple
+
 import numpy as np
 import torch
 
@@ -7,6 +9,20 @@ import torch
 NMS_IOU = 0.02
 NMS_BLOCK = 256
 PAIRS_AT_ONCE = 2**19
+
+
+class BoxLimits(NamedTuple):
+    """What a plan knows about the boxes that can be right."""
+
+    longest: float | None = None
+    """Of a side, in voxels."""
+    overlap: float = NMS_IOU
+    """Two boxes of one class with a higher IoU are one finding."""
+    class_overlap: float = NMS_IOU
+    """The same for boxes of two classes."""
+
+
+ANY_BOXES = BoxLimits()
 
 
 def centers_and_sizes[Array: (np.ndarray, torch.Tensor)](boxes: Array) -> tuple[Array, Array]:

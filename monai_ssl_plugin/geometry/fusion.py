@@ -1,11 +1,30 @@
-"""Weighted box fusion, for ensembles of detectors."""
+"""From many boxes to one for each finding: within a detector's output, and across an ensemble."""
 
 from collections import defaultdict
 from collections.abc import Sequence
 
 import numpy as np
 
-from monai_ssl_plugin.geometry.boxes import NMS_IOU, overlapping_pairs
+from monai_ssl_plugin.geometry.boxes import NMS_IOU, BoxLimits, nms, overlapping_pairs
+
+# A box has a vote if it overlaps the finding's best box this much, and has this share of its score.
+VOTER_IOU, VOTER_SCORE = 0.3, 0.5
+
+
+def one_box_a_finding(rows: np.ndarray, limits: BoxLimits, vote: bool) -> np.ndarray:
+    """Non-maximum suppression of ``TiledDetector`` rows. With ``vote``, a box is the weighted mean of those like it."""
+    kept = rows
+    if limits.class_overlap > limits.overlap:
+        classes = [rows[rows[:, 7] == label] for label in np.unique(rows[:, 7])]
+        kept = np.concatenate([rows[:0], *(own[nms(own[:, :6], own[:, 6], limits.overlap)] for own in classes)])
+    kept = kept[nms(kept[:, :6], kept[:, 6], limits.class_overlap)]
+    if vote:
+        best, voter, _ = overlapping_pairs(kept[:, :6].T, rows[:, :6].T, max(VOTER_IOU, limits.overlap))
+        margins = (rows[voter, 6] / kept[best, 6] - VOTER_SCORE).clip(0, 1 - VOTER_SCORE)
+        weights, shifts = margins * (rows[voter, 7] == kept[best, 7]), np.zeros((len(kept), 6))
+        np.add.at(shifts, best, (rows[voter, :6] - kept[best, :6]) * weights[:, None])
+        kept[:, :6] += shifts / np.bincount(best, weights, len(kept)).clip(min=1 - VOTER_SCORE)[:, None]
+    return kept
 
 
 def fuse_detections(rows: Sequence[np.ndarray]) -> np.ndarray:

@@ -5,18 +5,23 @@ from itertools import pairwise, product
 from math import ceil
 from typing import Any
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 from monai.inferers import Inferer
 
 from monai_ssl_plugin.geometry.anchors import AnchorGrid
-from monai_ssl_plugin.geometry.boxes import NMS_IOU, centers_and_sizes, nms
+from monai_ssl_plugin.geometry.boxes import centers_and_sizes
+from monai_ssl_plugin.geometry.fusion import one_box_a_finding
 from monai_ssl_plugin.geometry.symmetry import Symmetry, spread_symmetries, symmetries
+from monai_ssl_plugin.geometry.tensors import sent
 from monai_ssl_plugin.inferers.precision import AutocastInferer
 
 CANDIDATES_PER_TILE = 2000
 # The side of the part of a tile that is kept. A larger one wastes less time on margins, and takes more memory.
 KEPT_SIZE = 160
+# A deep network can see across a whole scan, though little that is so far away moves its scores.
+MAX_MARGIN = 48
 
 
 def predict_turned(
@@ -43,10 +48,6 @@ def predict_turned(
     return total.div_(len(views))
 
 
-def _one_box_a_finding(rows: torch.Tensor) -> torch.Tensor:
-    return rows[nms(rows[:, :6], rows[:, 6], NMS_IOU)]
-
-
 class TiledDetector(Inferer):
     """For each scan, ``(N, 8)`` rows of a corner box in voxels, a score and a class, best first.
 
@@ -56,10 +57,12 @@ class TiledDetector(Inferer):
         anchors: the network's anchors.
         views: how many cube symmetries are averaged.
         tile_size: the longest side of a tile, in voxels. By default, 160 and the margins.
-        margin: context around the part of a tile that is kept. By default, as far as the network sees, so that tiles
-            give the whole scan's result. Less saves memory with a deep network, and changes scores near the seams.
+        margin: context around the part of a tile that is kept. By default, as far as the network sees, up to 48
+            voxels. If it sees no further, tiles give exactly the whole scan's result.
         max_detections: fainter detections than ``keep_above`` fill a scan's rows up to this count.
         keep_above: every detection with at least this score is kept.
+        vote: average each box with the suppressed ones that are like it.
+        min_size: a scan that is shorter is centered in zeros, as it was in the training patches.
     """
 
     def __init__(
@@ -71,7 +74,10 @@ class TiledDetector(Inferer):
         max_detections: int = 100,
         amp: bool = False,
         keep_above: float = 0.1,
+        vote: bool = False,
+        min_size: int = 0,
     ) -> None:
+        self.vote, self.min_size = vote, min_size
         self.anchors, self.views, self.max_detections, self.keep_above = anchors, views, max_detections, keep_above
         # Tiles start on multiples of the largest stride, so that all of them see the same anchors.
         self.stride = max(anchors.strides)
@@ -83,34 +89,40 @@ class TiledDetector(Inferer):
 
     def _detect(self, scan: torch.Tensor, network: Callable) -> torch.Tensor:
         tiles = product(*(list(self._spans(scan, axis, network)) for axis in range(3)))
-        found = torch.cat([self._detect_in_tile(scan, spans, network) for spans in tiles])
-        found = _one_box_a_finding(found)
-        return found[: max(self.max_detections, int((found[:, 6] >= self.keep_above).sum()))]
+        found = np.concatenate([self._detect_in_tile(scan, spans, network) for spans in tiles])
+        found = one_box_a_finding(found, self.anchors.limits, self.vote)
+        count = max(self.max_detections, int((found[:, 6] >= self.keep_above).sum()))
+        return sent(found[:count], scan.device)
 
-    def _detect_in_tile(self, scan: torch.Tensor, spans: Sequence[tuple[int, ...]], network: Callable) -> torch.Tensor:
-        start, keep_from, keep_to, stop = zip(*spans, strict=True)
-        tile = scan[:, start[0] : stop[0], start[1] : stop[1], start[2] : stop[2]].float()
-        tile = F.pad(tile, [amount for length in tile.shape[:0:-1] for amount in (0, -length % self.stride)])
+    def _detect_in_tile(self, scan: torch.Tensor, spans: Sequence[tuple[int, ...]], network: Callable) -> np.ndarray:
+        start, _, _, stop = zip(*spans, strict=True)
+        tile = scan[:, *map(slice, np.clip(start, 0, None), stop)].float()
+        padding = np.c_[np.negative(start), np.subtract(stop, scan.shape[1:])].clip(min=0)
+        tile = F.pad(tile, padding[::-1].ravel().tolist())
         output = self._predict(tile, network)
-        anchors = self.anchors.anchors(tile.shape[1:], tile.device)
         scores = output[:-6].amax(0)
-        for axis in range(3):
-            outside = (anchors[axis] < keep_from[axis] - start[axis]) | (anchors[axis] >= keep_to[axis] - start[axis])
-            scores.masked_fill_(outside, 0)
+        for level, stride in zip(self.anchors.maps(scores, tile.shape[1:]), self.anchors.strides, strict=True):
+            for axis, (first, keep_from, keep_to, _) in enumerate(spans, 1):
+                planes = level.movedim(axis, 0)
+                planes[: (keep_from - first) // stride].zero_()
+                planes[(keep_to - first) // stride :].zero_()
         count = max(CANDIDATES_PER_TILE, int((scores >= self.keep_above).sum()))
         scores, best = scores.topk(min(count, len(scores)))
-        boxes = self.anchors.decode(output[-6:, best], anchors[:, best]) + scores.new_tensor(start * 2)
+        scores, best, output = scores.cpu(), best.cpu(), output[:, best].cpu()
+        anchors = self.anchors.anchors_at(best.numpy(), tile.shape[1:])
+        boxes = self.anchors.decode(output[-6:], anchors) + torch.tensor(start * 2)
         centers = centers_and_sizes(boxes)[0]
-        in_scan = ((centers >= 0) & (centers <= centers.new_tensor(scan.shape[1:]))).all(1)
-        found = torch.cat([boxes, scores[:, None], output[:-6, best].argmax(0)[:, None]], dim=1)[in_scan & (scores > 0)]
+        in_scan = ((centers >= 0) & (centers <= torch.tensor(scan.shape[1:]))).all(1)
+        found = torch.column_stack([boxes, scores, output[:-6].argmax(0)])[in_scan & (scores > 0)].numpy()
         # A crowded tile is thinned at once, so that memory follows the findings and not the anchors.
-        return _one_box_a_finding(found) if count > CANDIDATES_PER_TILE else found
+        return one_box_a_finding(found, self.anchors.limits, self.vote) if count > CANDIDATES_PER_TILE else found
 
     def _spans(self, scan: torch.Tensor, axis: int, network: Callable) -> Iterator[tuple[int, int, int, int]]:
         """Along one axis: where each tile starts, the part of it that is kept, and where it stops."""
-        length = self._rounded_up(scan.shape[1 + axis])
-        if length <= (self.tile_size or KEPT_SIZE):
-            yield 0, 0, length, length
+        length = self._rounded_up(max(scan.shape[1 + axis], self.min_size))
+        start = -max((self.min_size - scan.shape[1 + axis]) // 2, 0)
+        if start or length <= (self.tile_size or KEPT_SIZE):
+            yield start, start, start + length, start + length
             return
         margin = self._rounded_up(self._reach(scan, axis, network) if self.margin is None else self.margin)
         kept = max(self._rounded_up(self.tile_size - 2 * margin if self.tile_size else KEPT_SIZE), self.stride)
@@ -121,12 +133,12 @@ class TiledDetector(Inferer):
             yield max(low - margin, 0), low, high, min(high + margin, length)
 
     def _reach(self, scan: torch.Tensor, axis: int, network: Callable) -> float:
-        """How far the network sees along an axis of the scan, under any of the views.
+        """How far the network sees along an axis of the scan, under any of the views, up to ``MAX_MARGIN``.
 
         A NaN spreads to every output that depends on it, so this is read from a thin rod with NaN in its middle. That
-        serves any network. One that normalizes over the whole image sees all of it, and gets one tile.
+        serves any network.
         """
-        half, shape = self._rounded_up(scan.shape[1 + axis] / 2), [self.stride] * 3
+        half, shape = self._rounded_up(MAX_MARGIN), [self.stride] * 3
         shape[axis] += 2 * half
         rod = scan.new_zeros(len(scan), *shape, dtype=torch.float32)
         rod.narrow(1 + axis, half, self.stride).fill_(torch.nan)
@@ -134,7 +146,7 @@ class TiledDetector(Inferer):
         return max([self.stride, *((centers - shape[axis] / 2).abs() - self.stride / 2).tolist()])
 
     def _predict(self, tile: torch.Tensor, network: Callable) -> torch.Tensor:
-        views = spread_symmetries(self.views, 3)
+        views = spread_symmetries(self.views, 3, self.anchors.symmetries)
         return predict_turned(tile[None], lambda images: self.forward(images, network), self.anchors, views)[0]
 
     def _rounded_up(self, length: float) -> int:

@@ -11,12 +11,13 @@ from monai.engines import PrepareBatch
 from monai.transforms import Randomizable
 from torch import nn
 
-from monai_ssl_plugin.geometry.anchors import AnchorGrid
-from monai_ssl_plugin.geometry.symmetry import symmetries
+from monai_ssl_plugin.geometry.anchors import AnchorGrid, AnchorTargets
+from monai_ssl_plugin.geometry.symmetry import allowed_symmetries
 from monai_ssl_plugin.inferers.precision import AutocastInferer
-from monai_ssl_plugin.inferers.tiled_detector import NMS_IOU, predict_turned
+from monai_ssl_plugin.inferers.tiled_detector import predict_turned
 from monai_ssl_plugin.losses.soft_focal import SoftFocalLoss
 from monai_ssl_plugin.transforms import AnchorMixUp, ObjectMixUp, RandBatchIntensity
+from monai_ssl_plugin.transforms.lesion_paste import LesionPaste
 
 MAX_GUESSED_ANCHORS = 1000
 # Object-level MixUp has fixed shapes: so many objects in a patch, and so large a share of the batch's voxels.
@@ -55,6 +56,7 @@ class FocalMixStep(PrepareBatch, Randomizable):
         soft_targets: if false, guesses are rounded to 0 or 1.
         confidence: the score that a guessed object needs for object-level MixUp.
         lesion_weight: the weight that each labeled lesion's positive anchors share. None gives every anchor weight 1.
+        paste: the chance of a patch to be offered a lesion from another. Not in the paper.
     """
 
     def __init__(
@@ -73,6 +75,7 @@ class FocalMixStep(PrepareBatch, Randomizable):
         confidence: float = 0.8,
         lesion_weight: float | None = 2.0,
         amp: bool = False,
+        paste: float = 0.0,
     ) -> None:
         self.anchors, self.classes, self.guesser, self.augment = (
             anchors,
@@ -83,6 +86,7 @@ class FocalMixStep(PrepareBatch, Randomizable):
         self.views, self.temperature, self.floor, self.soft_targets = views, temperature, floor, soft_targets
         self.image_mixup = AnchorMixUp(eta) if image_mixup else None
         self.object_mixup = ObjectMixUp(eta) if object_mixup else None
+        self.paste = LesionPaste(paste) if paste else None
         self.confidence, self.lesion_weight, self.forward = confidence, lesion_weight, AutocastInferer(amp)
         self.figures: dict[str, torch.Tensor] = {}
 
@@ -93,7 +97,7 @@ class FocalMixStep(PrepareBatch, Randomizable):
         boxes, labels, known = batchdata["box"], batchdata["label"], batchdata["annotated"]
 
         # 1. Labeled patches get their targets from their boxes.
-        scores, share, deltas = self.anchors.targets(boxes, labels, images.shape[2:], self.classes, images.device)
+        images, (scores, share, deltas) = self._annotated(images, boxes, labels)
         weights = self._weights(scores, share)
         objects = _lesions(boxes, labels).to(images.device, non_blocking=True)
         # 2. Unlabeled patches get theirs from a guess. Its anchors keep weight 1: with less, their rim erodes them.
@@ -108,6 +112,18 @@ class FocalMixStep(PrepareBatch, Randomizable):
             images = self.object_mixup.blend(images, objects[..., :6], objects[..., 6], voxels)
         return self.augment(images), DetectionTargets(scores, weights, deltas, share)
 
+    def _annotated(
+        self, images: torch.Tensor, boxes: torch.Tensor, labels: torch.Tensor
+    ) -> tuple[torch.Tensor, AnchorTargets]:
+        match = partial(self.anchors.targets, shape=images.shape[2:], classes=self.classes, device=images.device)
+        targets = match(boxes, labels)
+        if not self.paste:
+            return images, targets
+        images, boxes, labels, is_taken = self.paste(images, boxes, labels)
+        pasted = match(boxes, labels)
+        is_new = is_taken[:, None, None] & (pasted.scores != 0).any(1, True) & (targets.share == 0)
+        return images, AnchorTargets(*(torch.where(is_new, new, old) for new, old in zip(pasted, targets, strict=True)))
+
     def _weights(self, scores: torch.Tensor, share: torch.Tensor) -> torch.Tensor:
         """A large lesion has many more anchors than a small one, and would drown it."""
         weights = torch.where(share > 0, share * self.lesion_weight if self.lesion_weight else 1.0, 1.0)
@@ -118,7 +134,8 @@ class FocalMixStep(PrepareBatch, Randomizable):
     @torch.no_grad()
     def guess(self, images: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
         """Anchor targets, and ``(batch, MAX_OBJECTS, 7)`` rows of a confident object's box and class, or of zeros."""
-        views = [symmetries(3)[index] for index in self.R.choice(48, self.views, replace=False)]
+        group = allowed_symmetries(3, self.anchors.symmetries)
+        views = [group[index] for index in self.R.permutation(len(group))[: self.views]]
         output = predict_turned(images, partial(self.forward, network=self.guesser.eval()), self.anchors, views)
         average = output[:, :-6]
         self.figures = {"background_guess": average[..., ::7].median()}
@@ -141,14 +158,14 @@ class FocalMixStep(PrepareBatch, Randomizable):
             score, top = scores.masked_fill(~waiting, 0).max(1, keepdim=True)
             peak = rows.gather(2, top.expand(7, -1, -1)).masked_fill(score == 0, 0)
             shared = (high.minimum(peak[3:6]) - low.maximum(peak[:3])).clamp(min=0).prod(0)
-            waiting = waiting & (shared <= NMS_IOU * (volumes + volumes.gather(1, top) - shared))
+            waiting = waiting & (shared <= self.anchors.limits.overlap * (volumes + volumes.gather(1, top) - shared))
             kept.append(peak)
         return torch.cat(kept, dim=2).permute(1, 2, 0)
 
     def set_random_state(self, seed: int | None = None, state: np.random.RandomState | None = None) -> Self:
         super().set_random_state(seed, state)
-        for mixup in filter(None, (self.image_mixup, self.object_mixup)):
-            mixup.set_random_state(state=self.R)
+        for part in filter(None, (self.image_mixup, self.object_mixup, self.paste)):
+            part.set_random_state(state=self.R)
         return self
 
 

@@ -24,17 +24,20 @@ def luna16_marks(marks: Marks) -> Marks:
     return marks[marks.scores > np.sort(marks.scores)[-MAX_MARKS - 1]] if len(marks) > MAX_MARKS else marks
 
 
+def hit_table(marks: Marks, lesions: Marks, by_class: bool) -> np.ndarray:
+    """``(marks, lesions)``."""
+    return marks.within(lesions) & (not by_class or marks.labels[:, None] == lesions.labels)
+
+
 def judge_scan(marks: Marks, lesions: Marks, excluded: Marks = NO_MARKS, by_class: bool = False) -> ScanOutcome:
     """Further hits on a lesion count for nothing, and neither do marks on an excluded finding.
 
     Args:
         by_class: a hit needs its lesion's label too.
     """
-    hits = marks.within(lesions)
-    if by_class:
-        hits &= marks.labels[:, None] == lesions.labels
-    best = np.where(hits, marks.scores[:, None], -np.inf).max(0, initial=-np.inf)
-    return ScanOutcome(best, marks[~hits.any(1) & ~marks.within(excluded).any(1)])
+    is_hit = hit_table(marks, lesions, by_class)
+    best = np.where(is_hit, marks.scores[:, None], -np.inf).max(0, initial=-np.inf)
+    return ScanOutcome(best, marks[~is_hit.any(1) & ~marks.within(excluded).any(1)])
 
 
 def froc(

@@ -40,6 +40,10 @@ optimizer:
   fused: true
 loss:
   _target_: monai_ssl_plugin.methods.FocalMixLoss
+  alpha0: $@options.alpha0
+  alpha1: $@options.alpha1
+  gamma: $@options.gamma
+  box_weight: $@options.box_weight
 
 train:
   scans: $@task.dataset(@experiment.cases.labeled() + @experiment.unlabeled)
@@ -74,6 +78,8 @@ train:
     soft_targets: $@options.soft_targets
     image_mixup: $@options.image_mixup
     object_mixup: $@options.object_mixup
+    eta: $@options.eta
+    paste: $@options.paste if @plan.round_lesions and not @plan.symmetries else 0
     lesion_weight: $@options.lesion_weight
     amp: $@options.amp
   inferer:
@@ -94,6 +100,7 @@ train:
     rounds: $@options.scout_rounds
     megavoxels: $@options.scout_megavoxels
     lesion_factor: $@options.lesion_factor
+    doubt_factor: $@options.doubt_factor
     floor: $@options.guess_floor
   best: $@experiment.best_model(@validate#evaluator)
   history:
@@ -138,6 +145,8 @@ inferer:
   anchors: "@anchors"
   views: $@options.test_views
   keep_above: $@options.keep_above
+  vote: true
+  min_size: $@plan.patch_size + @plan.strides[-1]
   amp: $@options.amp
 
 run:

@@ -6,7 +6,7 @@ from typing import Annotated, Literal, Self
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
 
 from monai_ssl_plugin.formats.marks import Frame
-from monai_ssl_plugin.jobs.options import PoolOptions, SemiSupervisedOptions, Share, Tag, Views, listed
+from monai_ssl_plugin.jobs.options import PoolOptions, SemiSupervisedOptions, Share, SymmetryOptions, Tag, Views, listed
 
 # fmt: off
 SIZES = {
@@ -43,13 +43,14 @@ class DetectionPredictionOptions(PoolOptions):
     """Keep only these classes, as `a,b`. Lesions of the others are background."""
     unannotated: Annotated[Literal["healthy", "unlabeled"] | None, Tag.COHORT] = None
     """`healthy` or `unlabeled`: what a scan with no annotation is, where the data doesn't say."""
-    exports: Annotated[list[Literal["slicer", "nndetection", "nndetection_task"]], listed(), Tag.FREE] = [
+    exports: Annotated[list[Literal["slicer", "nndetection", "dicom", "nndetection_task"]], listed(), Tag.FREE] = [
         "slicer",
         "nndetection",
+        "dicom",
     ]
-    """What inference writes for other tools. `nndetection_task` is the third choice."""
+    """What inference writes for other tools. `dicom` is for DICOM scans. `nndetection_task` is the fourth choice."""
     show_above: Annotated[Share, Tag.FREE] = 0.5
-    """The score that a detection needs to be exported to Slicer."""
+    """The score that a detection needs to be exported to Slicer, and as DICOM."""
     select_above: Annotated[Share, Tag.FREE] = 0.8
     """The score that a detection needs to put its scan into `selected/`, and to be a label in an exported task."""
 
@@ -59,7 +60,7 @@ class DetectionPredictionOptions(PoolOptions):
         return min(0.1, self.show_above, self.select_above)
 
 
-class DetectionOptions(DetectionPredictionOptions, SemiSupervisedOptions):
+class DetectionOptions(DetectionPredictionOptions, SemiSupervisedOptions, SymmetryOptions):
     SIZES, METHODS = SIZES, METHODS
 
     spacing: PositiveFloat | None = None
@@ -77,11 +78,21 @@ class DetectionOptions(DetectionPredictionOptions, SemiSupervisedOptions):
     rotate: bool = True
     """Turn patches freely, and not only by cube symmetries."""
     zoom: Annotated[float, Field(ge=1)] = 1.5
-    """The largest factor by which a patch is enlarged or shrunk."""
+    """The largest factor by which a patch is enlarged or shrunk. Anatomy with a fixed side gets its root."""
+    paste: Share = 0
+    """The chance of a patch to be offered a lesion from another, where lesions are round and may lie anywhere."""
     hard_negatives: bool = True
     """Place patches on the teacher's false alarms."""
     lesion_weight: NonNegativeFloat = 2.0
     """The weight that each labeled lesion's anchors share. 0 weighs all anchors alike."""
+    alpha0: NonNegativeFloat = 0.05
+    """The focal loss's weight of background."""
+    alpha1: PositiveFloat = 0.95
+    """Its weight of a lesion."""
+    gamma: NonNegativeFloat = 2.0
+    """How strongly it discounts easy anchors."""
+    box_weight: NonNegativeFloat = 1.0
+    """Of the box loss."""
     guess_views: Views = 4
     """FocalMix's K: the symmetries that a guess averages."""
     temperature: PositiveFloat = 0.7
@@ -98,8 +109,12 @@ class DetectionOptions(DetectionPredictionOptions, SemiSupervisedOptions):
     """Blend whole patches and their targets."""
     object_mixup: bool = False
     """Blend lesions with each other."""
+    eta: PositiveFloat = 0.2
+    """Both MixUps draw their shares from Beta(eta, eta)."""
     lesion_factor: PositiveFloat = 1.4
     """The most pseudo-labels, as a multiple of the labeled scans' rate."""
+    doubt_factor: PositiveFloat = 2.5
+    """Down to this multiple, the detections that come next are ignored. Fainter ones are hard negatives."""
     scout_rounds: PositiveInt
     """How often the teacher reads the unlabeled scans."""
     scout_views: Views = 4

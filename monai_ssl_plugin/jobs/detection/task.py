@@ -16,24 +16,31 @@ from monai_ssl_plugin.jobs.detection import scores
 from monai_ssl_plugin.jobs.detection.exports import DetectionExports
 from monai_ssl_plugin.jobs.detection.options import DetectionOptions
 from monai_ssl_plugin.jobs.detection.plan import DetectionPlan, plan_detection
+from monai_ssl_plugin.jobs.dicom_exports import DicomExports
 from monai_ssl_plugin.jobs.task import Exports, Figures, Task
 from monai_ssl_plugin.metrics.classes import entropy
 from monai_ssl_plugin.report.page import Section
 
 DOUBTED_DETECTIONS = DRAWN_LESIONS = 3
+# Fixed, so that the findings of training and inference can be compared.
+SURE_SCORE = 0.5
 
 
 class DetectionTask(Task):
     plan_type = DetectionPlan
-    score_name = "cpm"
+    score_name = "score"
     batch_size = 1
     resamples = 1000
+    glossary = scores.GLOSSARY
     plan: DetectionPlan
 
     @classmethod
     def make_plan(cls, cohort: Cohort, options: DetectionOptions) -> DetectionPlan:
         shape = options.patch_size, len(options.widths), options.anchors_per_cell
-        return plan_detection(cohort.labeled(), *shape, options.spacing, options.modality)
+        return plan_detection(cohort.labeled(), *shape, options.spacing, options.modality, options.symmetries)
+
+    def plan_in_words(self) -> dict[str, str]:
+        return self.plan.in_words()
 
     def conform(self, cases: Sequence[Case]) -> None:
         if self.plan.classes == [DEFAULT_LABEL]:
@@ -96,20 +103,36 @@ class DetectionTask(Task):
         # The long tail of faint detections would only measure the scan's size.
         return entropy(prediction[:DOUBTED_DETECTIONS, 6], independent=True)
 
+    def findings(self, case: Case, prediction: np.ndarray) -> list[float]:
+        """Sure detections a liter, and their median size in millimeters."""
+        sure = self.marks(case, prediction[prediction[:, 6] >= SURE_SCORE])
+        size = np.median(sure.sizes.max(1)) if len(sure) else 0
+        return np.log1p([len(sure) / case.grid.extent.prod() * 1e6, size]).tolist()
+
     @property
     def exports_labels(self) -> bool:
         return "nndetection_task" in self.options.exports
 
     def exports(self, cases: Sequence[Case], labeled: Sequence[Case]) -> Exports:
-        return DetectionExports(self.plan, self.options, cases, labeled, self.marks)
+        dicom = DicomExports(self.options, self.job.bundle, cases)
+        return DetectionExports(self.plan, self.options, cases, labeled, self.marks, dicom)
 
     def draw_labels(self, cases: Sequence[Case]) -> list[tuple[str, str]]:
         scans, pictures = self.dataset(cases), []
         for index, case in enumerate(cases):
             voxels, shown = scans.array(index), case.lesions[:DRAWN_LESIONS]
             for box, label, size in zip(self.plan.boxes(case, shown), shown.labels, shown.sizes.max(1), strict=True):
-                pictures.append((figures.draw_mark(voxels, box), f"{case.id}: {label}, {size:.0f} mm"))
+                pictures.append((figures.draw_boxes(voxels, box[None]), f"{case.id}: {label}, {size:.0f} mm"))
         return pictures
+
+    def draw_prediction(self, case: Case, prediction: np.ndarray) -> list[tuple[str, str]]:
+        voxels, none = self.dataset([case]).array(0), np.empty((0, 6))
+        rows = prediction[prediction[:, 6] >= self.options.show_above][:DRAWN_LESIONS]
+        marks = self.marks(case, rows)
+        return [
+            (figures.draw_boxes(voxels, none, row[None, :6]), f"{case.id}: {label}, {size:.0f} mm, score {row[6]:.2f}")
+            for row, label, size in zip(rows, marks.labels, marks.sizes.max(1, initial=0), strict=True)
+        ] or [(figures.draw_boxes(voxels, none), f"{case.id}: nothing scores {self.options.show_above:g} or more")]
 
     def network_format(self) -> tuple[list[int], list[str], list[str]]:
         boxes = [f"{part} along axis {axis}" for part in ("offset", "log size") for axis in range(3)]
