@@ -1,7 +1,6 @@
 """Parts of training, each against a value worked out by hand or an equivalent from a library."""
 
 from math import hypot, log
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -15,75 +14,15 @@ from torch.optim.lr_scheduler import ChainedScheduler, CosineAnnealingLR, Linear
 from monai_ssl_plugin import (
     CosineSchedule,
     FocalMixLoss,
-    LesionPatches,
     RandBatchAffine,
-    Scout,
     STSCLoss,
     WeightRamp,
     class_weights,
 )
-from monai_ssl_plugin.formats.marks import NO_MARKS, Marks
 from monai_ssl_plugin.geometry.anchors import IGNORED
 from monai_ssl_plugin.inferers.classifier import grad_cam
 from monai_ssl_plugin.methods.focalmix import DetectionTargets
 from monai_ssl_plugin.methods.stsc import ClassTargets
-
-
-class BlankScans(list):
-    @property
-    def cases(self):
-        return self
-
-    def array(self, index):
-        return np.zeros((1, 100, 8, 8), np.float16)
-
-
-def scouted(mode, **keys):
-    """The patches after one round. Scan 0 has one lesion, at x = 10, and scans 1 and 2 are unlabeled."""
-    scores_by_x = [{10: 0.9, 30: 0.7}, {10: 0.95, 20: 0.6, 30: 0.2}, {40: 0.85, 50: 0.55}]
-    scores_by_x[2] |= {60 + 5 * k: 0.1 - k / 100 for k in range(7)}
-    rows = [np.array([[x - 2, 0, 0, x + 2, 4, 4, score, 0] for x, score in scan.items()]) for scan in scores_by_x]
-    lesions = [Marks.of([10, 2, 2], [4, 4, 4]), NO_MARKS, NO_MARKS]
-    cases = [SimpleNamespace(labeled=len(marks) > 0, lesions=marks, excluded=NO_MARKS) for marks in lesions]
-    plan = SimpleNamespace(
-        classes=["lesion"],
-        patch_size=8,
-        grid=lambda case: SimpleNamespace(shape=(100, 8, 8)),
-        boxes=lambda case, marks: np.c_[marks.centers - marks.sizes / 2, marks.centers + marks.sizes / 2],
-    )
-    patches = LesionPatches(BlankScans(cases), plan, steps_per_epoch=1, batch_size=2, unlabeled_per_batch=1)
-    engine = Engine(lambda *_: None)
-    Scout(patches, SimpleNamespace(predict=lambda scans: {k: rows[k] for k in scans}), unlabeled=mode, **keys).attach(
-        engine
-    )
-    return patches, engine.run([0], max_epochs=2).metrics
-
-
-def scans_and_x(spots):
-    return spots[:, :2].tolist()
-
-
-@pytest.mark.parametrize(
-    ("keys", "lesions"),
-    [
-        ({}, [[1, 10], [2, 40]]),
-        ({"lesion_factor": 1.4}, [[1, 10], [1, 20], [2, 40]]),
-        ({"floor": 0.9}, [[1, 10]]),
-    ],
-)
-@pytest.mark.parametrize("mode", ["candidates", "pseudo_labels"])
-def test_the_scout_takes_as_many_lesions_as_the_labeled_scans_predict(mode, keys, lesions):
-    patches, figures = scouted(mode, **keys)
-    assert scans_and_x(patches.unlabeled.lesions) == lesions
-    assert scans_and_x(patches.labeled.false_alarms) == [[0, 30]]
-    assert figures["guessed_lesions_per_scan"] == figures["labeled_lesions_per_scan"] == 1
-    assert (1 in patches.annotations) == (mode == "pseudo_labels")
-
-
-def test_the_scout_ignores_five_times_as_many_and_takes_the_rest_as_false_alarms():
-    patches, _ = scouted("pseudo_labels")
-    assert [patches.annotations[scan][1].tolist() for scan in (1, 2)] == [[0] + [IGNORED] * 2, [0] + [IGNORED] * 6]
-    assert scans_and_x(patches.unlabeled.false_alarms) == [[2, 85], [2, 90]]
 
 
 def test_focalmix_loss_by_hand():

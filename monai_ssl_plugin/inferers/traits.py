@@ -14,9 +14,9 @@ SAMPLED_VOXELS = 2**15
 
 def last_layer(network: nn.Module) -> nn.Module | None:
     """Its last linear layer, else its last convolution."""
-    modules = list(network.modules())
-    linear = [module for module in modules if isinstance(module, nn.Linear)]
-    return (linear or [module for module in modules if isinstance(module, nn.Conv2d | nn.Conv3d)] or [None])[-1]
+    modules = list(network.modules())[::-1]
+    kinds = nn.Linear, nn.Conv2d | nn.Conv3d
+    return next((module for kind in kinds for module in modules if isinstance(module, kind)), None)
 
 
 def intensities(images: torch.Tensor) -> torch.Tensor:
@@ -47,4 +47,5 @@ def tapped(layers: Mapping[str, nn.Module], cases: int) -> Iterator[dict[str, to
         for name, layer in layers.items():
             hooks.enter_context(layer.register_forward_pre_hook(lambda m, given, name=name: note(name, m, given[0])))
         yield means
-    means |= {name: torch.cat(rows, 1).mean(1) for name, rows in seen.items()}
+    # TiledDetector also calls its network on NaNs, to learn how far it sees.
+    means |= {name: torch.cat(rows, 1).nanmean(1) for name, rows in seen.items()}

@@ -12,6 +12,9 @@ PRESET_TABLES = ("sizes", "methods", "defaults")
 # What runs did before these keys existed. A job ignores those that aren't its own.
 BEFORE_FORMAT_3 = {
     "unannotated": "healthy",
+    "symmetries": "all",
+    "paste": 0.0,
+    "doubt_factor": 5.0,
     "distill": False,
     "draw_by_class": False,
     "pooled_relations": False,
