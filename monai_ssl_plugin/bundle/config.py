@@ -62,7 +62,7 @@ class Config:
         return {path.name: ConfigParser.load_config_file(path) for path in paths}
 
     @property
-    def added_by_tracking(self) -> list[dict[str, Any]]:
+    def added_by_tracking(self) -> list[Any]:
         return [settings["configs"] for settings in DEFAULT_EXP_MGMT_SETTINGS.values()]
 
     def written(self, id: str) -> Any:

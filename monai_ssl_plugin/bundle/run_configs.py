@@ -53,7 +53,7 @@ def _standing_alone(config: Config, id: str, live: set[str] | None = None) -> An
     if not (isinstance(written, str) and written.startswith(("$", "@"))):
         return _plain(written)
     references = REFERENCE.findall(written)
-    if live is not None and references and all(_is_live(*reference, live) for reference in references):
+    if live is not None and references and all(_is_live(name, attributes, live) for name, attributes in references):
         return "$" + re.sub(r"@(plan|options)\b", r"@task.\1", written.removeprefix("$"))
     if written.startswith("@"):
         return _standing_alone(config, written[1:], live)

@@ -156,7 +156,7 @@ def _reference(image: Any) -> tuple[str, str]:
 
 def _container(name: Code, items: Sequence[Any]) -> Any:
     container = sr.ContainerContentItem(name, is_content_continuous=False, relationship_type="CONTAINS")
-    container.ContentSequence = items
+    container.ContentSequence = items  # type: ignore[assignment]
     return container
 
 

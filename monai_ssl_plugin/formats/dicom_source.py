@@ -87,7 +87,7 @@ class DicomSource:
         for index, part in enumerate(self.slices):
             place = {} if part.frame.position is None else {"ImagePositionPatient": _decimals(part.frame.position)}
             images.append(image := Dataset())
-            image.update(shared | place | {"SOPInstanceUID": str(index)})
+            image.update(shared | place | {"SOPInstanceUID": str(index)})  # type: ignore[arg-type]
         return images
 
     def tie(self, result: Any, is_ascii: bool) -> None:

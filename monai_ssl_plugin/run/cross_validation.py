@@ -73,7 +73,9 @@ class CrossValidation:
 
     def finish(self, load: Callable[[Path], Model]) -> None:
         """Score the trained folds, and write their ensemble as a bundle."""
-        test, owners, found, tested, tasks = self.cohort.labeled("test"), {}, {}, [], []
+        test, tested, tasks = self.cohort.labeled("test"), [], []
+        owners: dict[Case, Any] = {}
+        found: dict[Case, np.ndarray] = {}
         for folder, patients in self.folds.items():
             model = load(folder)
             model.task.conform(self.cohort)

@@ -3,6 +3,7 @@
 import heapq
 from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -44,7 +45,7 @@ class InferenceReport:
             (f"doubt {doubt:.2f}" + ", unusual" * (case in unusual), case, prediction)
             for doubt, _, case, prediction in sorted(self._doubtful, reverse=True)
         ]
-        counts = [
+        counts: list[list[Any]] = [
             ["Predicted", "Unlike the training data", "Failed"],
             [self.count, len(unusual) if is_checked else "not checked", len(failures)],
         ]

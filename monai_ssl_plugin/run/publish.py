@@ -52,7 +52,7 @@ def publish(
     """
     task, run = evaluation.task, evaluation.task.options.output_dir
     metadata = _described(configs[METADATA] if configs else read_config(task.job.folder / METADATA), evaluation)
-    contents = {MODEL_CARD: _model_card(metadata, evaluation, notes)}
+    contents: dict[str, Any] = {MODEL_CARD: _model_card(metadata, evaluation, notes)}
     if configs:
         contents |= configs | {METADATA: metadata}
         contents[INFERENCE] = configs[INFERENCE] | {"plan": as_literal(task.plan.model_dump())}

@@ -49,7 +49,10 @@ def read_lineage(model: Path) -> Lineage:
     run = model.parents[1] if model.is_file() and model.parent.name == "models" else model
     if (run / LINEAGE_FILE).exists():
         content = read_json(run / LINEAGE_FILE)
-        return Lineage(**content | {"seen": [Seen(*names, tuple(digests)) for *names, digests in content["seen"]]})
+        return Lineage(
+            **content
+            | {"seen": [Seen(id, patient, split, tuple(digests)) for id, patient, split, digests in content["seen"]]}
+        )
     if (run / SPLITS_FILE).exists():
         options = record.options if (record := read_record(run)) else {}
         fold = None if options.get("fold") is None else [options["fold"], options["folds"]]
