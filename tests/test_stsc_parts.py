@@ -1,3 +1,4 @@
+import inspect
 import math
 from types import SimpleNamespace
 
@@ -17,6 +18,7 @@ from monai_ssl_plugin import (
     PredictionConsistencyLoss,
     PseudoLabelLoss,
     RelationConsistencyLoss,
+    STSCLoss,
     TemporalConsistencyLoss,
     TwoStreamSampler,
     TwoViewsd,
@@ -27,6 +29,8 @@ from monai_ssl_plugin import (
     parameter_groups,
 )
 from monai_ssl_plugin.inferers.classifier import grad_cam
+from monai_ssl_plugin.jobs.classification.options import ClassificationOptions
+from monai_ssl_plugin.losses.relation import pooled_features
 
 
 def naive_relation(features):
@@ -112,6 +116,30 @@ def test_temporal_consistency_equals_a_naive_loop(size):
     changes = [torch.stack([(new - old)[i, j] ** 2 for i in part for j in part if i != j]).mean() for part in parts]
     assert value.item() == pytest.approx(float(sum(changes)) / len(changes), rel=1e-4)
     assert (loss.figures["edges"], loss.figures["substructures"]) == (len(stable), len(parts))
+
+
+@pytest.mark.parametrize("size", [16, 64])
+def test_a_change_costs_about_as_much_in_time_as_between_the_networks(size):
+    before, ids = torch.randn(size, 32) + 1, torch.arange(size)
+    now, temporal = before + 0.3 * torch.randn(size, 32), TemporalConsistencyLoss(per_row=True)
+    temporal(before, ids)
+    assert 0.5 < temporal(now, ids) / RelationConsistencyLoss()(now, before) < 2
+
+
+def test_pooled_features_ignore_where_things_lie():
+    maps, tokens = torch.rand(2, 8, 3, 3), torch.rand(2, 5, 8)
+    for moved in (maps.rot90(1, (2, 3)), maps.movedim(1, -1)):
+        torch.testing.assert_close(pooled_features(moved), maps.mean((2, 3)))
+    assert torch.equal(pooled_features(tokens), pooled_features(tokens[:, [0, 4, 2]]))
+
+
+@pytest.mark.parametrize("part", [STSCLoss, image_classifier, parameter_groups])
+def test_a_part_s_defaults_are_the_options(part):
+    fields = ClassificationOptions.model_fields
+    defaults = {name: p.default for name, p in inspect.signature(part).parameters.items() if p.default is not p.empty}
+    # The configs of format 1 leave this one out, and trained with 1.
+    shared = defaults.keys() & fields.keys() - {"vit_head_rate"}
+    assert shared and {name: defaults[name] for name in shared} == {name: fields[name].default for name in shared}
 
 
 def test_losses_stay_in_fp32_under_autocast():

@@ -9,6 +9,7 @@ from torch import nn
 
 from monai_ssl_plugin.inferers.precision import AutocastInferer
 from monai_ssl_plugin.losses.consistency import probabilities
+from monai_ssl_plugin.losses.relation import channels_first
 from monai_ssl_plugin.networks.fine_tuning import vision_transformer
 
 FLIPS = (), (-1,), (-2,), (-1, -2)
@@ -75,8 +76,7 @@ def grad_cam(network: nn.Module, images: torch.Tensor, classes: torch.Tensor) ->
         )
     if features.ndim != images.ndim:
         return None
-    if features.shape[1] == features.shape[2] != features.shape[-1]:
-        features, gradient = features.movedim(-1, 1), gradient.movedim(-1, 1)  # Swin keeps channels last
+    features, gradient = channels_first(features), channels_first(gradient)
     spatial = tuple(range(2, images.ndim))
     evidence = (features.detach() * gradient.mean(spatial, keepdim=True)).sum(1, keepdim=True).relu()
     evidence = F.interpolate(evidence, images.shape[2:], mode="bilinear" if images.ndim == 4 else "trilinear")

@@ -19,7 +19,12 @@ def pooled_features(features: torch.Tensor) -> torch.Tensor:
     """A vector for each case that doesn't depend on where things lie: a map's mean, or a ViT's first token."""
     if features.ndim == 3:
         return F.layer_norm(features[:, 0].float(), features.shape[-1:])
-    return features.float().flatten(2).mean(2) if features.ndim > 3 else features
+    return channels_first(features).float().flatten(2).mean(2) if features.ndim > 3 else features
+
+
+def channels_first(maps: torch.Tensor) -> torch.Tensor:
+    """Swin keeps the channels of its square maps last."""
+    return maps.movedim(-1, 1) if maps.ndim == 4 and maps.shape[1] == maps.shape[2] != maps.shape[3] else maps
 
 
 class RelationConsistencyLoss(nn.Module):

@@ -62,10 +62,12 @@ class STSCStep(PrepareBatch):
         if labeled == len(images) or not active:
             return self.student_view(images[:labeled]), ClassTargets(labels[:labeled], ids, None)
         known = self.pool_labels(ids[labeled:]) if self.pool_labels else None
+        teacher = None
         if active != {"pseudo_label"}:
             teacher = self.forward(self.teacher_view(images), self.teacher)
-        else:
-            teacher = None if self.pool_labels else self.forward(self.teacher_view(images[labeled:]), self.teacher)
+        elif known is None:
+            # Pseudo-labels are the one term that needs no answer for the labeled cases.
+            teacher = self.forward(self.teacher_view(images[labeled:]), self.teacher)
         return self.student_view(images), ClassTargets(labels[:labeled], ids, teacher, known)
 
 

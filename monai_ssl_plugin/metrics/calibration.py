@@ -4,8 +4,8 @@ from typing import Any, Self
 
 import numpy as np
 from pydantic import BaseModel
-from scipy.optimize import minimize
 from scipy.special import expit, log_softmax, logit, softmax
+lazy from scipy.optimize import minimize
 
 # A network's fp32 probabilities reach 0 and 1, which have no logit.
 LEAST = 1e-9

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 from scipy.special import entr
-from sklearn.metrics import roc_curve
+lazy from sklearn.metrics import roc_curve
 
 from monai_ssl_plugin.metrics.bootstrap import defined, figure, interval, resampled_weights, support
 from monai_ssl_plugin.metrics.calibration import reliability

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
-from scipy.stats import t as student
+lazy from scipy.stats import t as student
 
 from monai_ssl_plugin.metrics.bootstrap import TAIL
 

@@ -9,10 +9,13 @@ from torch import nn
 from monai_ssl_plugin.errors import InputError, nearest_name
 
 
-def timm_network(name: str, pretrained: bool | str | Path, image_size: int, **kwargs: Any) -> nn.Module:
+def timm_network(
+    name: str, pretrained: bool | str | Path, image_size: int, key: str = "pretrained", **kwargs: Any
+) -> nn.Module:
     """
     Args:
         pretrained: true to download the weights, false for random ones, or a local file with them.
+        key: the one by which a user gives that file.
     """
     import timm  # takes a second, which detection shouldn't pay
 
@@ -20,7 +23,7 @@ def timm_network(name: str, pretrained: bool | str | Path, image_size: int, **kw
         raise InputError(f"timm has no network called '{name}'.{nearest_name(name, timm.list_models())}")
     if not isinstance(pretrained, bool):
         if not Path(pretrained).is_file():
-            raise InputError(f"pretrained must be true, false or a file, but {pretrained} does not exist")
+            raise InputError(f"{key} names the file {pretrained}, which does not exist")
         kwargs["pretrained_cfg_overlay"] = {"file": str(pretrained)}
     if timm.models.get_pretrained_cfg_value(name.partition(".")[0], "fixed_input_size"):
         kwargs["img_size"] = image_size
@@ -31,7 +34,7 @@ def timm_network(name: str, pretrained: bool | str | Path, image_size: int, **kw
             raise
         raise InputError(
             f"the weights of {name} could not be loaded ({str(error).partition(chr(10))[0][:150]}). With no network, "
-            f"fetch huggingface.co/timm/{name} elsewhere and give --pretrained FILE. "
+            f"fetch huggingface.co/timm/{name} elsewhere and give --{key} FILE. "
             "For random weights: --pretrained false"
         ) from error
 

@@ -22,6 +22,7 @@ def image_classifier(
     pretrained: bool | str | Path = False,
     dropout: float = 0.2,
     width: float = 1.0,
+    key: str = "pretrained",
 ) -> nn.Module:
     """A network from images in [0, 1] to logits.
 
@@ -29,10 +30,11 @@ def image_classifier(
         backbone: in 2D, any of timm's networks. In 3D, MONAI's ``resnet*``, ``DenseNet*`` or ``SE*``.
         pretrained: true, false or a file. 3D networks have no weights to download.
         width: for MONAI's ResNets, a factor on the channels.
+        key: the one by which a user gives a file of weights, for messages.
     """
     if len(shape) == 2:
         network = timm_network(
-            backbone, pretrained, shape[0], in_chans=in_channels, num_classes=classes, drop_rate=dropout
+            backbone, pretrained, shape[0], key, in_chans=in_channels, num_classes=classes, drop_rate=dropout
         )
         if pretrained and (vit := vision_transformer(network)):
             nn.init.zeros_(vit.head.weight)  # the gradients of a random head would spoil the pretrained blocks

@@ -5,15 +5,15 @@ from typing import Annotated
 from pydantic import Field, NonNegativeFloat, PositiveFloat
 
 from monai_ssl_plugin.jobs.class_options import DecisionOptions
-from monai_ssl_plugin.jobs.options import ImageOptions, Location, SemiSupervisedOptions, Share, Tag, Views
+from monai_ssl_plugin.jobs.options import ImageOptions, Location, Presets, SemiSupervisedOptions, Share, Tag, Views
 
 # fmt: off
+_CONVNEXT = "convnext_tiny.fb_in22k"
 _DINO = dict(
-    unlabeled_share=0.33, learning_rate=0.001, pretrained=True, backbone="vit_small_patch14_dinov2.lvd142m", dropout=0,
-    second_teacher="convnext_tiny.fb_in22k",
-    consistency_weight=10, spatial_weight=10, temporal_weight=10,
+    unlabeled_share=0.5, learning_rate=0.001, pretrained=True, backbone="vit_small_patch14_dinov2.lvd142m", dropout=0,
+    second_teacher=_CONVNEXT, consistency_weight=10,
 )
-SIZES = {
+SIZES: Presets = {
     "tiny": dict(
         epochs=4, steps_per_epoch=15, batch_size=16, unlabeled_share=0.5, learning_rate=0.003, backbone="test_resnet",
         image_size=48, width_3d=0.125, volume_size=16,
@@ -21,18 +21,21 @@ SIZES = {
     "small": dict(
         _DINO, epochs=5, steps_per_epoch=100, batch_size=32, image_size=98, test_views=2, width_3d=0.25, volume_size=32,
     ),
-    "medium": dict(_DINO, epochs=10, steps_per_epoch=100, batch_size=64, image_size=224, width_3d=1, volume_size=64),
+    "medium": dict(
+        _DINO, epochs=10, steps_per_epoch=100, batch_size=64, image_size=224, teacher_views=4, width_3d=1,
+        volume_size=64,
+    ),
     "paper": dict(
         epochs=100, steps_per_epoch=120, batch_size=48, unlabeled_share=0.75, learning_rate=0.0001, pretrained=True,
         backbone="densenet121.ra_in1k", image_size=224, backbone_3d="DenseNet121", width_3d=1, volume_size=64,
-        class_weight_power=1,
+        class_weight_power=1, second_teacher=_CONVNEXT,
     ),
 }
 _PSEUDO_LABELS = dict(
     consistency_weight=0, spatial_weight=0, temporal_weight=0, pseudo_label_weight=1, weak_teacher_view=True,
 )
-_STSC = dict(pooled_relations=True, temporal_per_row=True, temporal_start=0.25)
-METHODS = {
+_STSC = dict(pooled_relations=True, temporal_per_row=True, temporal_start=0.25, weak_teacher_view=True)
+METHODS: Presets = {
     "auto": dict(_PSEUDO_LABELS, distill=True, draw_by_class=True, pseudo_label_weight=3, unlabeled_share=0.75),
     "fixmatch": dict(_PSEUDO_LABELS, warmup=0.25),
     "paper": _STSC,

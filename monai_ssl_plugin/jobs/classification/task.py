@@ -8,13 +8,13 @@ import torch
 
 from monai_ssl_plugin.cases.case import Case, Cohort
 from monai_ssl_plugin.cases.layouts.case_table import NO_FINDING
-from monai_ssl_plugin.inferers.classifier import grad_cam
 from monai_ssl_plugin.jobs.class_task import ClassTask, with_first_decisions
 from monai_ssl_plugin.jobs.classification.options import ClassificationOptions
 from monai_ssl_plugin.jobs.classification.plan import ClassificationPlan, plan_classification
 from monai_ssl_plugin.jobs.task import Figures
 from monai_ssl_plugin.report.classes import TITLES, class_section, decision_headline, overlay, with_interval
 from monai_ssl_plugin.report.page import Section
+lazy from monai_ssl_plugin.inferers.classifier import grad_cam
 
 SHOWN = 6
 

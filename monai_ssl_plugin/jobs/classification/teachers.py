@@ -103,7 +103,15 @@ class PoolTeachers:
         weights = options.second_teacher_weights or options.pretrained is True
         if not (options.second_teacher and weights and len(plan.shape) == 2):
             return deepcopy(self.student)
-        network = image_classifier(options.second_teacher, plan.shape, plan.in_channels, len(plan.classes), weights, 0)
+        network = image_classifier(
+            options.second_teacher,
+            plan.shape,
+            plan.in_channels,
+            len(plan.classes),
+            weights,
+            0,
+            key="second_teacher_weights",
+        )
         groups = convnet_groups(place(network, options.device), options.second_teacher_rate)
         return network, torch.optim.AdamW(groups, weight_decay=options.weight_decay, fused=True)
 
