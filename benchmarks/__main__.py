@@ -41,10 +41,10 @@ def main() -> None:
     arguments = parser.parse_args()
     warnings.simplefilter("ignore")
     print("| work | input | ours, s | stock, s | ratio | target | ours, MB | stock, MB |\n" + "|---" * 8 + "|")
-    for work in (*TARGETS, interfaces.transforms_and_losses, interfaces.commands):
+    for work in (*TARGETS, interfaces.transforms_and_losses, interfaces.predictors, interfaces.commands):
         if arguments.names and not any(name in work.__name__ for name in arguments.names):
             continue
-        for size in ["small"] if work is interfaces.commands else arguments.inputs:
+        for size in ["small"] if work in (interfaces.predictors, interfaces.commands) else arguments.inputs:
             with tempfile.TemporaryDirectory() as folder:
                 torch.manual_seed(0)
                 made = work(Setting(size == "large", arguments.device, arguments.amp, Path(folder)))

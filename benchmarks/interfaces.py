@@ -11,7 +11,9 @@ import torch
 
 import monai_ssl_plugin as ssl
 from benchmarks.timing import Setting
+from monai_ssl_plugin.cases.layouts.source import Source
 from monai_ssl_plugin.jobs.registry import JOBS, find_job
+from monai_ssl_plugin.run.record import GENERATED_DATA
 
 Calls = Iterator[tuple[str, Callable[[], Any]]]
 
@@ -19,8 +21,9 @@ Calls = Iterator[tuple[str, Callable[[], Any]]]
 def commands(setting: Setting) -> Calls:
     """Start-up included, with ``size: tiny`` on the generated sets."""
 
-    def call(*words: Any) -> None:
-        subprocess.run([sys.executable, "-m", *map(str, words)], check=True, capture_output=True, cwd=setting.folder)
+    def call(*words: Any, status: int = 0) -> None:
+        result = subprocess.run([sys.executable, "-m", *map(str, words)], capture_output=True, cwd=setting.folder)
+        assert result.returncode == status, result.stderr
 
     def run(config: Any, output: str, *words: Any, numbers: Iterator[int]) -> None:
         call("monai.bundle", "run", "--config_file", config, "--output_dir", f"{output}{next(numbers)}", *words)
@@ -35,11 +38,23 @@ def commands(setting: Setting) -> Calls:
         )
         yield f"inference, {job}", partial(run, f"{job}0/configs/inference.json", f"new_{job}", numbers=count())
     yield "monai-ssl check", partial(cli, "check", data)
+    (setting.folder / "cases.csv").write_text("picture,label\na.png,1\n")
+    yield "monai-ssl check, refusing a table", partial(cli, "check", "cases.csv", status=1)
     yield (
         "monai-ssl score",
         partial(cli, "score", "new_detection0/predictions.csv", f"--annotations={data}/annotations.csv"),
     )
     yield "monai-ssl pack", partial(cli, "pack", "detection0", "packed.zip")
+
+
+def predictors(setting: Setting) -> Calls:
+    """A warm ``Predictor`` at ``size: tiny``, on a case of the generated set, given by its paths."""
+    for job in JOBS:
+        run = setting.folder / job.name
+        ssl.train(job.name, None, run, size="tiny", method="supervised", epochs=1, steps_per_epoch=20, amp=setting.amp)
+        cases = job.reader.read(Source(run / GENERATED_DATA, labels=False))
+        images = max((case.images for case in cases), key=len)
+        yield f"Predictor, {job.name}", partial(ssl.Predictor(run, device=setting.device, amp=setting.amp), **images)
 
 
 def transforms_and_losses(setting: Setting) -> Calls:
