@@ -5,10 +5,11 @@ from pathlib import Path as _Path
 
 from monai_ssl_plugin.version import __version__ as __version__
 
-_program = _sys.orig_argv[1:3]
+# While Python imports what `-m` names, that name is only in orig_argv.
+_program = _sys.orig_argv[-len(_sys.argv)] if _sys.argv[:1] == ["-m"] else "".join(_sys.argv[:1])
 # A config can use a class's short name only once its module is imported, so these imports can't be lazy. Our command
 # line is the exception: it imports what each command needs, and answers --help without loading torch.
-if _program != ["-m", "monai_ssl_plugin"] and [_Path(word).stem for word in _program[:1]] != ["monai-ssl"]:
+if _program != "monai_ssl_plugin" and _Path(_program).stem != "monai-ssl":
     from monai_ssl_plugin import bundle as bundle
     from monai_ssl_plugin.api import *
     from monai_ssl_plugin.data import *
