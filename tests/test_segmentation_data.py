@@ -172,8 +172,9 @@ def test_a_large_organ_gets_coarser_voxels_and_a_thin_one_does_not(tmp_path):
 def test_left_and_right_twins_are_not_mirrored(tmp_path, brightness, may_mirror):
     add_pair(tmp_path, "a", block((8, 10, 3, 16, 20, 12)) + 2 * block((9, 11, 24, 17, 21, 33)), None, brightness)
     turns = [symmetries(3)[index] for index in planned(tmp_path)[0].symmetries]
-    assert any(turn.flips[2] for turn in turns) == may_mirror
-    assert may_mirror or all(turn.order[2] == 2 for turn in turns)
+    assert [turn.flips for turn in turns] == [(False, False, False), (False, False, True)][: 1 + may_mirror]
+    in_slices = [symmetries(2)[index] for index in planned(tmp_path, spatial_dims=2)[0].symmetries]
+    assert any(turn.flips[1] or turn.order != (0, 1) for turn in in_slices) == may_mirror
 
 
 def test_only_a_class_that_is_one_piece_in_enough_masks_is_cut_to_its_largest_part(tmp_path):

@@ -135,7 +135,7 @@ class MaskPatches(torch.utils.data.Dataset):
         if not is_unlabeled:
             return MaskPatch(cut, None)
         if (pseudo := self._pseudo.get(scan)) is None:
-            return MaskPatch(cut, np.full(self.block, IGNORED, np.uint8))
+            return MaskPatch(cut, np.full(tuple(self.block), IGNORED, np.uint8))
         return MaskPatch(cut, _block(pseudo.labels, origin - pseudo.corner, self.block))
 
 

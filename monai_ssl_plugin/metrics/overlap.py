@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from scipy.spatial import KDTree
+lazy from scipy.spatial import KDTree
 
 from monai_ssl_plugin.geometry.label_maps import box_of, surface
 from monai_ssl_plugin.metrics.bootstrap import figure, resampled_weights, support

@@ -6,7 +6,7 @@ from math import ceil, log, radians
 import numpy as np
 import torch
 import torch.nn.functional as F
-from monai.transforms import RandomizableTrait, Transform
+from monai.transforms import RandomizableTrait
 
 from monai_ssl_plugin.geometry.symmetry import symmetries as all_symmetries
 from monai_ssl_plugin.geometry.tensors import sent
@@ -28,7 +28,7 @@ def smooth_field(count: int, channels: int, shape: Sequence[int], cells: int, de
     return F.interpolate(knots, list(shape), mode="bilinear" if len(shape) == 2 else "trilinear", align_corners=True)
 
 
-class RandBatchWarp(Transform, RandomizableTrait):
+class RandBatchWarp(RandomizableTrait):
     """A symmetry, a rotation, a zoom and an elastic bend in one resampling, drawn from torch's random state.
 
     Args:

@@ -44,13 +44,13 @@ def _saved_files(cases: list[Case], source: Source) -> dict[Case, Path]:
         folders.setdefault(case.path.parent, {}).update(
             dict.fromkeys([image_name(case.path), file_stem(case.id)], case)
         )
-    listed, files = {case.mask for case in cases}, {}
+    listed, files = {case.mask for case in cases}, dict[Case, Path]()
     for folder, owners in folders.items():
         for path in sorted(folder.glob(f"[!.]*{SUFFIX}")):
             if path in listed or is_exported(path):
                 continue
-            if (case := scan_of(image_name(path), owners)) is None:
+            if (owner := scan_of(image_name(path), owners)) is None:
                 log.warning(f"{path} is named after no case, so it is not used.")
-            elif files.setdefault(case, path) != path:
-                source.note(case.id, f"it has two corrected masks, {files[case]} and {path}. Keep one")
+            elif files.setdefault(owner, path) != path:
+                source.note(owner.id, f"it has two corrected masks, {files[owner]} and {path}. Keep one")
     return files

@@ -5,10 +5,19 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
 
-from monai_ssl_plugin.jobs.options import PoolOptions, SemiSupervisedOptions, Share, SymmetryOptions, Tag, Views, listed
+from monai_ssl_plugin.jobs.options import (
+    PoolOptions,
+    Presets,
+    SemiSupervisedOptions,
+    Share,
+    SymmetryOptions,
+    Tag,
+    Views,
+    listed,
+)
 
 # fmt: off
-SIZES = {
+SIZES: Presets = {
     "tiny": dict(
         epochs=4, steps_per_epoch=40, batch_size=2, unlabeled_share=0.5, learning_rate=0.02, patch_voxels=16**3,
         patch_pixels=32**2, widths=[8, 8, 16], rounds=2, round_megavoxels=1, ema_decay=0.9,
@@ -27,7 +36,7 @@ SIZES = {
     ),
 }
 MEAN_TEACHER = dict(unlabeled_share=0.5, rounds=0, consistency=1)
-METHODS = {
+METHODS: Presets = {
     "auto": dict(warmup=0.25),
     "mean_teacher": MEAN_TEACHER,
     "paper": MEAN_TEACHER,

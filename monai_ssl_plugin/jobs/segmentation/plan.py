@@ -17,7 +17,7 @@ from monai_ssl_plugin.geometry.label_maps import keep_largest, nearest_resized
 from monai_ssl_plugin.geometry.symmetry import Symmetry
 from monai_ssl_plugin.geometry.top_two import TopTwo
 from monai_ssl_plugin.jobs.segmentation.classes import MaskClasses
-from monai_ssl_plugin.transforms.warp import block_shape
+lazy from monai_ssl_plugin.transforms.warp import block_shape
 
 SLICES_PER_PATCH = 4
 # A scan's own slices are taken if they are this much thicker than its pixels.

@@ -28,6 +28,9 @@ ONE_PIECE, MIN_MASKS = 0.9, 8
 # Two structures look alike within this factor of volume, and these differences of brightness and exposure.
 LIKE_VOLUME, LIKE_BRIGHTNESS, LIKE_EXPOSURE = 3.0, 0.5, 0.3
 DEGREES = {2: 30.0, 3: 15.0}
+# With all of a square's symmetries, these reach every angle.
+FREE_DEGREES = 45.0
+LEFT_RIGHT_MIRROR = symmetries(3).index(Symmetry((0, 1, 2), (False, False, True)))
 
 
 def plan_segmentation(cohort: Cohort, options: SegmentationOptions) -> SegmentationPlan:
@@ -71,7 +74,7 @@ def plan_segmentation(cohort: Cohort, options: SegmentationOptions) -> Segmentat
         strides=strides,
         symmetries=allowed.indices,
         symmetry_reason=allowed.reason,
-        degrees=(45 if turns_freely else DEGREES[dims]) if options.degrees is None else options.degrees,
+        degrees=(FREE_DEGREES if turns_freely else DEGREES[dims]) if options.degrees is None else options.degrees,
         connected=_connected(
             options.largest_part,
             surveys + surveyed([case for case in cohort.labeled("val") if case.labels], dims),
@@ -149,13 +152,14 @@ def _symmetries(
 ) -> SymmetryPlan:
     dims = len(spacing)
     planned = plan_symmetries(options.symmetries, list(_twins(surveys, classes.value_names, dims)), dims)
+    if dims == 3 and options.symmetries == "auto":
+        # Scans are decoded upright, so a network need not learn a body upside down.
+        if LEFT_RIGHT_MIRROR in planned.indices:
+            return SymmetryPlan([0, LEFT_RIGHT_MIRROR], "Mirroring left and right, which tell no two classes apart.")
+        return SymmetryPlan([0], "No mirroring: two classes that look alike keep to the left and the right.")
     # Two axes can trade places only if the network treats them alike.
-    fitting = [
-        index
-        for index in planned.indices
-        if (stride[order := list(symmetries(dims)[index].order)] == stride).all()
-        and np.allclose(spacing[order], spacing, 0.1)
-    ]
+    orders = {index: list(symmetries(dims)[index].order) for index in planned.indices}
+    fitting = [k for k, o in orders.items() if (stride[o] == stride).all() and np.allclose(spacing[o], spacing, 0.1)]
     note = f" Only {len(fitting)} of them exchange no axes of unlike resolution." * (fitting != planned.indices)
     return SymmetryPlan(fitting, planned.reason + note)
 

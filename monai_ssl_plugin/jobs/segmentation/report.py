@@ -30,7 +30,7 @@ def color_of(output: int) -> tuple[int, ...]:
 
 
 def class_section(metrics: dict[str, Any], unit: str) -> Section:
-    table = [["Class", "Cases", "Dice", f"HD95, {unit}"]]
+    table: list[list[Any]] = [["Class", "Cases", "Dice", f"HD95, {unit}"]]
     for name, part in metrics["per_class"].items():
         table.append([name, part["cases"], *((part[key], part.get(f"{key}_interval")) for key in ("dice", "hd95"))])
     text = "A case counts for a class if its true or its predicted mask has it."

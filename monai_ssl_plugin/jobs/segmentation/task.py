@@ -6,8 +6,8 @@ from typing import Any, Self
 import numpy as np
 import SimpleITK as sitk
 import torch
-from monai.networks.nets import DynUNet
 from scipy.special import entr
+lazy from monai.networks.nets import DynUNet
 
 from monai_ssl_plugin.cases.case import Case, Cohort
 from monai_ssl_plugin.cases.label_maps import IGNORED, voxel_grid
