@@ -19,7 +19,7 @@ BEFORE_FORMAT_3 = {
     "draw_by_class": False,
     "pooled_relations": False,
     "temporal_per_row": False,
-    "fusion": "maps",
+    "guard_memory": False,
     "teaching_weight": 0.0,
 }
 BEFORE_FORMAT_2 = {
