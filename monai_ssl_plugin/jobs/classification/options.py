@@ -10,7 +10,7 @@ from monai_ssl_plugin.jobs.options import ImageOptions, Location, Presets, SemiS
 # fmt: off
 _CONVNEXT = "convnext_tiny.fb_in22k"
 _DINO = dict(
-    unlabeled_share=0.5, learning_rate=0.001, pretrained=True, backbone="vit_small_patch14_dinov2.lvd142m", dropout=0,
+    unlabeled_share=0.33, learning_rate=0.001, pretrained=True, backbone="vit_small_patch14_dinov2.lvd142m", dropout=0,
     second_teacher=_CONVNEXT, consistency_weight=10,
 )
 SIZES: Presets = {
@@ -34,7 +34,7 @@ SIZES: Presets = {
 _PSEUDO_LABELS = dict(
     consistency_weight=0, spatial_weight=0, temporal_weight=0, pseudo_label_weight=1, weak_teacher_view=True,
 )
-_STSC = dict(pooled_relations=True, temporal_per_row=True, temporal_start=0.25, weak_teacher_view=True)
+_STSC = dict(pooled_relations=True, temporal_per_row=True, temporal_start=0.25)
 METHODS: Presets = {
     "auto": dict(_PSEUDO_LABELS, distill=True, draw_by_class=True, pseudo_label_weight=3, unlabeled_share=0.75),
     "fixmatch": dict(_PSEUDO_LABELS, warmup=0.25),
