@@ -23,6 +23,7 @@ from monai_ssl_plugin.errors import InputError
 from monai_ssl_plugin.formats.slides import tissue_tiles
 from monai_ssl_plugin.jobs.grading.generated import generate_grading
 from monai_ssl_plugin.jobs.grading.plan import grade_order, hide_modalities, plan_grading
+from monai_ssl_plugin.jobs.grading.task import VIEWS
 
 
 def write_slide(path, side, mpp=0.5, seed=0):
@@ -43,7 +44,10 @@ def write_slide(path, side, mpp=0.5, seed=0):
 
 def test_it_learns_from_either_modality(trained):
     metrics, last = read_json(trained("mgiml") / "eval/metrics.json")["test"], history(trained("mgiml"))[-1]
-    assert all(metrics[view]["auc"] > 0.8 and "kappa" in metrics[view] for view in ("both", "radiology", "pathology"))
+    assert all(metrics[view]["auc"] > 0.8 and "kappa" in metrics[view] for view in VIEWS)
+    assert metrics["mean"]["auc"] == pytest.approx(np.mean([metrics[view]["auc"] for view in VIEWS]))
+    draws = read_json(trained("mgiml") / "eval/bootstrap.json")["draws"]["test"]
+    np.testing.assert_allclose(draws["mean/auc"], np.mean([draws[f"{view}/auc"] for view in VIEWS], 0), atol=1e-5)
     assert {"cmb", "fmc", "cosine_before", "cosine_after", "memory_used"} <= set(last)
 
 
@@ -67,11 +71,23 @@ def test_the_other_methods_train(tmp_path, method):
     assert "cosine_after" not in history(run)[-1]
 
 
+def test_unlabeled_patients_train_from_empty_labels_a_fraction_and_a_folder(tmp_path):
+    generate_grading(tmp_path / "data")
+    for name in ("radiology/a.png", "pathology/a.png", "pathology/b.png"):
+        (tmp_path / "pool" / name).parent.mkdir(parents=True, exist_ok=True)
+        Image.new("RGB", (48, 48), zlib.crc32(name.encode()) % 2**24).save(tmp_path / "pool" / name)
+    keys = {"dataset_dir": tmp_path / "data", "labeled_fraction": 0.4, **BRIEF}
+    runs = [train("mgiml", tmp_path / "all", unlabeled_dir=tmp_path / "pool", **keys)]
+    runs.append(train("mgiml", tmp_path / "none", unlabeled_fraction=0, **keys))
+    assert read_json(runs[0] / "eval/bootstrap.json")["counts"] == {"labeled": 18, "unlabeled": 44}
+    assert history(runs[0])[-1]["loss"] != history(runs[1])[-1]["loss"]
+
+
 @pytest.mark.parametrize(
     ("change", "message"),
     [
         ({"radiology": "", "pathology": ""}, "has neither radiology nor pathology"),
-        ({"label": ""}, "needs exactly one label"),
+        ({"label": "G1|G2"}, "needs exactly one label"),
     ],
 )
 def test_an_unusable_case_is_refused_by_name(tmp_path, change, message):

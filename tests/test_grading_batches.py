@@ -2,6 +2,7 @@
 
 from collections import Counter
 
+import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
@@ -9,14 +10,19 @@ import torch.nn.functional as F
 from monai_ssl_plugin import CaseDataset, GradingMethod, GradingStep, MHComplete, ModalitySampler, distributed, grader
 from monai_ssl_plugin.cases.case import MODALITIES, Case
 from monai_ssl_plugin.inferers.modalities import only_modality
+from monai_ssl_plugin.methods.grading_teacher import GradingTeacher
 
 
 class Cohort:
     """Patients with the given counts of slices and tiles. An image's value tells its patient and its place."""
 
-    def __init__(self, counts, size=2):
+    def __init__(self, counts, size=2, unlabeled=0):
         self.cases = [
-            Case(str(k), {name: None for name, count in zip(MODALITIES, pair, strict=True) if count})
+            Case(
+                str(k),
+                {name: None for name, count in zip(MODALITIES, pair, strict=True) if count},
+                labeled=k >= unlabeled,
+            )
             for k, pair in enumerate(counts)
         ]
         places = torch.arange(max(map(max, counts)))
@@ -27,12 +33,13 @@ class Cohort:
     def decode(self, case):
         return self.patients[int(case.id)].numpy()
 
-    def step(self, tiles=2, modality_dropout=0.0):
-        return GradingStep(lambda images: images, tiles, modality_dropout, CaseDataset(self.cases, self))
+    def step(self, tiles=2, modality_dropout=0.0, augment=lambda images: images, teacher=None):
+        return GradingStep(augment, tiles, modality_dropout, CaseDataset(self.cases, self), teacher)
 
     def batch(self, step, indices):
         """Each case is its own class."""
         data = {"image": self.patients[indices], "label": torch.eye(len(self.cases))[indices]}
+        data["labeled"] = torch.tensor([self.cases[index].labeled for index in indices])
         patients, _, (batch,), _ = step(data)
         return patients, batch
 
@@ -103,7 +110,9 @@ def test_modality_dropout_has_its_chance_at_any_count_and_one_shape(complete, ch
 
 
 @pytest.mark.parametrize("paths", ["mgiml", "separate", "plain"])
-@pytest.mark.parametrize("keys", [{"memory_items": 0}, {"memory_items": 4}])
+@pytest.mark.parametrize(
+    "keys", [{"memory_items": 0}, {"memory_items": 4}, {"memory_items": 4, "fusion": "embeddings"}]
+)
 def test_the_loss_is_that_of_predicting_each_case_and_nothing_absent_is_encoded(paths, keys):
     cohort, encoded = Cohort([(0, 2), (1, 2), (1, 0), (1, 2), (1, 0)], size=48), Counter()
     cohort.patients = torch.where(cohort.patients < 0, -1, torch.rand_like(cohort.patients))
@@ -141,3 +150,39 @@ def test_memories_learn_the_same_from_known_rows_as_from_a_mask():
         torch.manual_seed(0)
         results.append(learn(MHComplete(8, 2, 2, items=4)))
     torch.testing.assert_close(*results)
+
+
+def test_unlabeled_patients_join_after_the_warmup_in_fixed_counts():
+    cohort = Cohort([(1, 0), (1, 1), (1, 1), (0, 1)] * 6, unlabeled=16)
+    batches = list(ModalitySampler(cohort.cases, 12, steps=5, unlabeled_per_batch=8, unlabeled_from=2))
+    assert [sum(index < 16 for index in batch) for batch in batches] == [0, 0, 8, 8, 8]
+    assert {index for batch in batches for index in batch} == set(range(24))
+    step = cohort.step(teacher=lambda patients, _: torch.ones(len(patients), 24) / 24)
+    assert {cohort.batch(step, indices)[1].counts for indices in batches} == {(3, 6, 3)}
+
+
+def test_each_unlabeled_patient_learns_what_the_teacher_makes_of_its_own_plain_images():
+    cohort = Cohort([(0, 1), (1, 1), (1, 0), (1, 1), (1, 0)], unlabeled=3)
+
+    def teacher(patients, batch):
+        assert batch.counts == (1, 1, 1)
+        return 0.1 + 0.5 * F.one_hot((patients.amax((1, 2, 3, 4)) * 1000).round().long(), 5)
+
+    _, batch = cohort.batch(cohort.step(augment=torch.zeros_like, teacher=teacher), list(range(5)))
+    expected = torch.cat([0.1 + 0.5 * torch.eye(5)[:3], torch.eye(5)[3:]])
+    assert batch.labels.tolist() == [2, 4, 1, 3, 0]
+    torch.testing.assert_close(batch.truth(1)[0], expected[[1, 3, 0]])
+
+
+def test_the_teacher_answers_from_all_that_a_patient_has_and_toward_the_labeled_shares():
+    cohort, network = (
+        Cohort([(1, 0), (1, 1), (0, 1)], size=48),
+        grader("test_resnet", 3, 48, pool_logits=True, memory_items=0),
+    )
+    cohort.patients = torch.where(cohort.patients < 0, -1, torch.rand_like(cohort.patients))
+    arguments, weights = cohort.batch(cohort.step(), [0, 1, 2]), torch.tensor([1.0, 2, 4])
+    teacher = GradingTeacher(network.eval(), np.eye(3)[[0, 0, 1, 2]], weights, temperature=0.5)
+    torch.testing.assert_close(teacher(*arguments).mean(0), torch.tensor([0.5, 0.25, 0.25]), atol=0.01, rtol=0)
+    teacher.rounds = 0
+    expected = F.normalize((network(cohort.patients).softmax(1) / weights) ** 2, p=1)
+    torch.testing.assert_close(teacher(*arguments), expected)

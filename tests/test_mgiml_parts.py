@@ -20,26 +20,42 @@ from monai_ssl_plugin import (
 )
 from monai_ssl_plugin.errors import InputError
 from monai_ssl_plugin.inferers.modalities import only_modality
-from monai_ssl_plugin.networks.rotation import orthogonalize
+from monai_ssl_plugin.methods.mgiml import teaching_loss
+from monai_ssl_plugin.networks.embedders import embedder_groups
+from monai_ssl_plugin.networks.rotation import plane_rotation
 
 
 class TwoBranches:
-    """One shared layer, and two branches that want opposite things of part of it."""
+    """One shared layer and one head. Every batch is new, and the branches' labels follow unrelated rules."""
 
-    def __init__(self):
-        self.shared, self.inputs = nn.Linear(4, 6), torch.randn(2, 8, 3, 4) * 0.1 + 1 + torch.eye(4)[:2, None, None]
-        self.wanted = torch.randn(6) * torch.tensor([[1.0] * 6, [-1, -1, -1, -1, 1, 1]])
-        self.rotation = RGHomogenize(6, 3, list(self.shared.parameters()), lr=2e-3)
+    def __init__(self, **keys):
+        self.shared, self.head, self.rules = nn.Linear(12, 16), nn.Linear(16, 4), torch.randn(2, 12, 4)
+        self.rotation = RGHomogenize(16, 3, list(self.shared.parameters()), **keys)
+
+    def draw(self):
+        inputs = [torch.randn(count, 1, 12) + 0.3 * torch.randn(count, 3, 12) for count in (8, 6)]
+        self.features = [self.shared(part) for part in inputs]
+        self.labels = [(part.mean(1) @ rule).argmax(1) for part, rule in zip(inputs, self.rules, strict=True)]
+
+    def loss(self, features, branch):
+        return F.cross_entropy(self.head(features.mean(1)), self.labels[branch])
 
     def losses(self):
-        losses = [(self.rotation(self.shared(self.inputs[d]), d) @ self.wanted[d]).mean() for d in range(2)]
+        self.draw()
+        losses = [self.loss(self.rotation(features, d), d) for d, features in enumerate(self.features)]
         self.rotation.observe(*losses)
         self.rotation.step()
         return losses
 
-    def cosine(self):
-        gradients = [torch.autograd.grad(loss, self.shared.weight)[0].flatten() for loss in self.losses()]
-        return F.cosine_similarity(*gradients, dim=0)
+    def gradients(self, losses):
+        parts = (torch.autograd.grad(loss, self.rotation.shared, retain_graph=True) for loss in losses)
+        return [torch.cat([part.flatten() for part in branch]) for branch in parts]
+
+    def cosines(self):
+        """Without and with the rotation, as a backward pass has them."""
+        rotated = self.losses()
+        plain = [self.loss(features, d) for d, features in enumerate(self.features)]
+        return [F.cosine_similarity(*self.gradients(losses), dim=0) for losses in (plain, rotated)]
 
 
 def patients(present):
@@ -59,7 +75,7 @@ def test_rotations_are_orthogonal_with_determinant_1():
     branches = TwoBranches()
     for _ in range(5):
         branches.losses()
-    for rotations in (orthogonalize(torch.randn(50, 7, 7)), *branches.rotation.rotations.values()):
+    for rotations in (plane_rotation(*torch.randn(2, 50, 7)), *branches.rotation.rotations.values()):
         identity = torch.eye(rotations.shape[-1]).expand_as(rotations)
         assert not torch.allclose(rotations, identity, atol=1e-3)
         torch.testing.assert_close(rotations.mT @ rotations, identity)
@@ -71,35 +87,41 @@ def test_step_one_changes_only_the_block():
     shared, block = copy.deepcopy(branches.shared), copy.deepcopy(branches.rotation.block)
     branches.losses()
     assert torch.equal(branches.shared.weight, shared.weight) and branches.shared.weight.grad is None
-    assert not torch.equal(branches.rotation.block.linear.weight, block.linear.weight)
+    assert not torch.equal(branches.rotation.block.angle.weight, block.angle.weight)
 
 
-def test_conflicting_gradients_come_to_agree():
+def test_the_applied_rotation_raises_the_cosine_on_new_batches_and_is_what_is_logged():
     branches = TwoBranches()
-    cosines = [branches.cosine() for _ in range(150)]
-    assert cosines[0] < 0 and cosines[-1] > cosines[0] + 0.25
-    figures = branches.rotation.figures
-    assert figures["cosine_after"] > figures["cosine_before"] + 0.25
+    for _ in range(40):
+        branches.losses()
+    branches.rotation.optimizer.param_groups[0]["lr"], gains = 0, []
+    for _ in range(30):
+        before, after = branches.cosines()
+        torch.testing.assert_close(branches.rotation.figures, {"cosine_before": before, "cosine_after": after})
+        gains.append(after - before)
+    assert sum(gains) / len(gains) > 0.3
+
+
+def test_no_rotation_passes_its_largest_angle():
+    branches = TwoBranches(degrees=30, lr=1)
+    for _ in range(10):
+        branches.losses()
+    traces = torch.cat(list(branches.rotation.rotations.values())).diagonal(dim1=1, dim2=2).sum(1)
+    assert 25 < ((traces - 14) / 2).clamp(max=1).acos().rad2deg().max() < 30.1
 
 
 def test_the_rotation_loss_equals_the_paper_s_formula_case_by_case():
-    branches = TwoBranches()
-    rotation, gradients, penalty, losses = branches.rotation, [], 0, []
-    nn.init.normal_(rotation.block.linear.weight, std=0.05)
-    for d in range(2):
-        features = branches.shared(branches.inputs[d])
-        losses.append((rotation(features, d) @ branches.wanted[d]).mean())
-        total = 0
-        for case, matrix in zip(features, rotation.block(features.detach()), strict=True):
-            rotated = (branches.wanted[d] / 24).expand(3, 6) @ matrix
-            parts = torch.autograd.grad(case, rotation.shared, rotated, retain_graph=True)
-            total = total + torch.cat([part.flatten() for part in parts])
-            penalty += (matrix.T @ matrix - torch.eye(6)).norm() / 8
-        gradients.append(total)
-    target = gradients[0] + gradients[0].norm() / gradients[1].norm() * gradients[1]
-    rotation.observe(*losses)
+    branches, totals = TwoBranches(), []
+    branches.draw()
+    gradients = [torch.randn_like(features) for features in branches.features]
+    rotations = [plane_rotation(*torch.randn(2, len(features), 16)) for features in branches.features]
+    for branch in zip(branches.features, gradients, rotations, strict=True):
+        cases = [(case * (gradient @ matrix)).sum() for case, gradient, matrix in zip(*branch, strict=True)]
+        totals.append(sum(branches.gradients(cases)))
+    target = totals[0] + totals[0].norm() / totals[1].norm() * totals[1]
     torch.testing.assert_close(
-        rotation.rotation_loss(), sum(1 - F.cosine_similarity(g, target, dim=0) for g in gradients) + penalty
+        branches.rotation.rotation_loss(branches.features, gradients, rotations),
+        sum(1 - F.cosine_similarity(total, target, dim=0) for total in totals),
     )
 
 
@@ -110,7 +132,7 @@ def test_the_forward_pass_is_the_same_with_and_without_rotation():
         torch.arange(3),
     )
     rotated, plain = (GradingMethod(network, torch.ones(3), direction=on) for on in (True, False))
-    nn.init.normal_(rotated.rotation.block.linear.weight)
+    nn.init.normal_(rotated.rotation.block.angle.weight)
     arguments = prepared(batch, labels)
     with_it, without = rotated.paths(*arguments)[0], plain.paths(*arguments)[0]
     assert all(torch.equal(with_it[name][0], without[name][0]) for name in ("radiology", "pathology", "both"))
@@ -140,6 +162,43 @@ def test_memories_are_saved_and_do_not_move_in_evaluation():
     complete.eval().learn([part + 1 for part in features], *arguments[1:])
     complete(features[0], 1)
     assert torch.equal(complete.memories[0].items, items)
+
+
+def test_a_case_does_not_read_what_its_own_label_wrote():
+    complete, features, read_outs = MHComplete(8, 2, 1, items=4), list(torch.rand(2, 3, 8, 1, 1)), []
+    complete.learn(list(torch.rand(2, 3, 8, 1, 1)), torch.ones(3, 2, dtype=torch.bool), torch.tensor([0, 1, 1]))
+    for labels in ([0, 0, 1], [1, 1, 0]):
+        recalled, cmb, fmc = copy.deepcopy(complete).learn(features, torch.ones(3, 2).bool(), torch.tensor(labels))
+        (sum(recalled).sum() + cmb + fmc).backward()
+        read_outs.append(recalled)
+    torch.testing.assert_close(*read_outs)
+
+
+def test_a_guarded_memory_starts_as_zeros_and_leaves_the_encoders_alone():
+    complete, features = MHComplete(8, 2, 2, items=4, guarded=True), torch.rand(2, 3, 8, 2, 2, requires_grad=True)
+    for _ in range(2):
+        recalled, cmb, fmc = complete.learn(list(features), torch.ones(3, 2).bool(), torch.tensor([0, 1, 1]))
+    (sum(recalled).sum() + cmb + fmc).backward()
+    assert features.grad is None and not sum(recalled).any() and not complete(features[0], 0).any()
+    assert complete.gates.grad.all() and complete.memories[0].keys.weight.grad.any()
+
+
+def test_the_recall_gain_by_hand():
+    """Both cases recall 2, for the hidden 0 and 2. Their mean misses by 1 each."""
+    complete, features = MHComplete(1, 1, 1, items=1), torch.tensor([0.0, 2]).view(2, 1, 1, 1)
+    for memory in complete.memories:
+        memory.items.fill_(2)
+    complete.learn([features, features], torch.ones(2, 2).bool(), torch.tensor([0, 0]))
+    assert complete.figures["recall_gain"] == 1 - 4 / 2
+
+
+def test_only_the_complete_cases_one_sided_paths_are_taught():
+    radiology, pathology, both = (torch.randn(count, 3, requires_grad=True) for count in (5, 3, 2))
+    (loss := teaching_loss(radiology, pathology, both)).backward()
+    lesson = ((radiology[3:] + pathology[:2] + both) / 6).softmax(1)
+    gaps = [(lesson * (lesson / (side / 2).softmax(1)).log()).sum(1).mean() for side in (radiology[3:], pathology[:2])]
+    torch.testing.assert_close(loss, 4 * sum(gaps))
+    assert both.grad is None and not radiology.grad[:3].any() and not pathology.grad[2:].any()
 
 
 def test_memory_losses_equal_naive_loops():
@@ -178,7 +237,12 @@ def test_a_prediction_does_not_depend_on_the_batch_or_its_padding():
     torch.testing.assert_close(network(padded), torch.cat([network(case[None]) for case in batch]))
 
 
-GRADERS = [{"late_fusion": True}, {"memory_items": 0}, {"memory_items": 4}]
+GRADERS = [
+    {"late_fusion": True},
+    {"memory_items": 0},
+    {"memory_items": 4},
+    {"memory_items": 4, "fusion": "embeddings", "guard_memory": True},
+]
 
 
 def grader_with_memories(**keys):
@@ -186,6 +250,8 @@ def grader_with_memories(**keys):
     for name, buffer in network.named_buffers():
         if name.endswith("items"):
             buffer.normal_()
+    if keys.get("guard_memory"):
+        nn.init.normal_(network.complete.gates, std=0.1)
     return network.eval()
 
 
@@ -236,23 +302,23 @@ def test_prediction_computes_nothing_absent_and_nothing_twice(each_modality, poo
     assert rows == {"tiles": 8, "shared": paths, "recalled": paths - 1}
 
 
-def test_gram_schmidt_by_hand():
-    matrices = torch.tensor([[[3.0, 1], [4, 2]], [[3.0, 2], [4, 1]]])
-    torch.testing.assert_close(orthogonalize(matrices), torch.tensor([[0.6, -0.8], [0.8, 0.6]]).expand(2, 2, 2))
-
-
 def test_a_rotation_by_hand():
-    """The block gives [[1, 1], [-1, 1]] for any features: a turn by 45 degrees, and a stretch by the root of 2."""
-    shared = nn.Linear(1, 2, bias=False)
-    rotation = RGHomogenize(2, 1, [shared.weight], lr=0)
-    rotation.block.forward = lambda features: torch.tensor([[[1.0, 1], [-1, 1]]]) + 0 * rotation.block.bias
-    wanted = torch.tensor([[2.0, 0], [3, 4]])
-    losses = [(rotation(shared(torch.ones(1, 1, 1)), d) @ wanted[d]).sum() for d in range(2)]
-    rotation.observe(*losses)
-    # The gradients' cosine is 0.6, so each has the root of 0.8 with their bisector. R^T R - I is the identity.
-    assert rotation.rotation_loss().item() == pytest.approx(2 * (1 - 0.8**0.5) + 2 * 2**0.5)
-    assert rotation.figures["cosine_before"].item() == pytest.approx(0.6)
-    rotation.observe()
-    rotation.step()
-    sum(losses).backward()
-    torch.testing.assert_close(shared.weight.grad[:, 0], torch.tensor([5.0 - 4, 5 + 4]) / 2**0.5)
+    """Half the angle has a tangent of 0.5, so the cosine is 0.6. A goal's part along the start counts for nothing."""
+    rotation = plane_rotation(torch.tensor([[1.0, 0, 0]]), torch.tensor([[7, 0.5, 0]]))
+    torch.testing.assert_close(rotation, torch.tensor([[[0.6, 0.8, 0], [-0.8, 0.6, 0], [0, 0, 1]]]))
+
+
+@pytest.mark.parametrize(("late_fusion", "own"), [(False, [2, 3]), (True, [2, 3, 4, 5])])
+def test_which_blocks_are_frozen_which_shared_and_how_fast_they_learn(late_fusion, own):
+    keys = {"fusion": "embeddings", "frozen_share": 3 / 7, "shared_share": 2 / 7, "memory_items": 0}
+    network = grader("test_vit", 2, 32, late_fusion=late_fusion, **keys)
+    first, second = (
+        [block.mlp.fc1.weight for block in part.backbone.blocks]
+        for part in network.modules()
+        if hasattr(part, "backbone")
+    )
+    assert [weight.requires_grad for weight in first + second] == [False, False, True, True, True, True] * 2
+    assert [depth for depth in range(6) if first[depth] is not second[depth]] == own
+    heads, backbones = embedder_groups(network, 1.0, 0.1)
+    assert (heads["lr"], backbones["lr"]) == (1, 0.1) and {*first, *second} <= set(backbones["params"])
+    assert len(heads["params"]) + len(backbones["params"]) == len(list(network.parameters()))

@@ -1,6 +1,7 @@
 """Batches with fixed numbers of radiology-only, complete and pathology-only patients."""
 
 from collections.abc import Sequence
+from itertools import chain
 
 import numpy as np
 
@@ -10,8 +11,11 @@ from monai_ssl_plugin.data.two_stream import EpochBatches, Stream
 KINDS = ({"radiology"}, {"radiology", "pathology"}, {"pathology"})
 
 
-def cases_by_kind(cases: Sequence[Case]) -> list[list[int]]:
-    return [[index for index, case in enumerate(cases) if set(case.images) == kind] for kind in KINDS]
+def cases_by_kind(cases: Sequence[Case], labeled: bool) -> list[list[int]]:
+    """The positions of the labeled cases, or of the unlabeled ones."""
+    return [
+        [k for k, case in enumerate(cases) if (set(case.images), case.labeled) == (kind, labeled)] for kind in KINDS
+    ]
 
 
 def batch_places(sizes: Sequence[int], batch_size: int) -> np.ndarray | None:
@@ -38,14 +42,33 @@ class ModalitySampler(EpochBatches):
 
     Args:
         steps: batches per epoch.
+        unlabeled_per_batch: the places of the unlabeled cases, if there are any.
+        unlabeled_from: the first step of the run with unlabeled cases. Before it, labeled ones fill the whole batch.
     """
 
-    def __init__(self, cases: Sequence[Case], batch_size: int, steps: int, seed: int = 0) -> None:
+    def __init__(
+        self,
+        cases: Sequence[Case],
+        batch_size: int,
+        steps: int,
+        seed: int = 0,
+        unlabeled_per_batch: int = 0,
+        unlabeled_from: int = 0,
+    ) -> None:
         super().__init__(steps)
-        kinds = cases_by_kind(cases)
-        places = batch_places([len(members) for members in kinds], batch_size)
-        groups = [(range(len(cases)), batch_size)] if places is None else zip(kinds, places.tolist(), strict=True)
-        self.streams = [Stream(members, count, 0, [seed, k]) for k, (members, count) in enumerate(groups) if count]
+        labeled, pool = (cases_by_kind(cases, labeled) for labeled in (True, False))
+        self.unlabeled_from, self.early = unlabeled_from, _streams(labeled, batch_size, [seed])
+        self.late = self.early
+        if unlabeled_per_batch and any(pool):
+            self.late = _streams(labeled, batch_size - unlabeled_per_batch, [seed, 1])
+            self.late += _streams(pool, unlabeled_per_batch, [seed, 2])
 
     def batch(self, step: int) -> list[int]:
-        return [case for stream in self.streams for case in stream.take(step * stream.per_batch, stream.per_batch)]
+        streams = self.early if step < self.unlabeled_from else self.late
+        return [case for stream in streams for case in stream.take(step * stream.per_batch, stream.per_batch)]
+
+
+def _streams(kinds: Sequence[list[int]], count: int, seed: list[int]) -> list[Stream]:
+    places = batch_places([len(members) for members in kinds], count)
+    groups = [(sorted(chain(*kinds)), count)] if places is None else zip(kinds, places.tolist(), strict=True)
+    return [Stream(members, taken, 0, [k, *seed]) for k, (members, taken) in enumerate(groups) if taken]

@@ -12,6 +12,7 @@ class Header:
     grid: Grid | None
     """None for a 2D image."""
     shape: tuple[int, ...]
+    """For a slide's features, the count of tiles."""
     channels: int
     digest: str
     """A hash of the content."""

@@ -9,14 +9,14 @@ from pathlib import Path
 import numpy as np
 
 from monai_ssl_plugin.errors import InputError
-from monai_ssl_plugin.formats import arrays, dicom, pictures, slides, volumes
+from monai_ssl_plugin.formats import arrays, dicom, features, pictures, slides, volumes
 from monai_ssl_plugin.formats.dicom_files import is_dicom
 from monai_ssl_plugin.formats.grid import Grid
 from monai_ssl_plugin.formats.guards import reading
 from monai_ssl_plugin.formats.header import Header
 
 SUFFIXES = volumes.SUFFIXES + pictures.SUFFIXES + slides.SUFFIXES
-ENDING = re.compile(rf"(?:{'|'.join(map(re.escape, SUFFIXES))})\Z", re.IGNORECASE)
+ENDING = re.compile(rf"(?:{'|'.join(map(re.escape, SUFFIXES + features.SUFFIXES))})\Z", re.IGNORECASE)
 
 
 def image_name(path: Path) -> str:
@@ -74,7 +74,12 @@ def _file_hash(path: Path) -> bytes:
         raise InputError(f"{path} can't be read: {error.strerror}") from error
 
 
-def read_header(path: Path) -> Header:
+def read_header(path: Path, may_be_features: bool = False) -> Header:
+    if features.is_features(path):
+        if not may_be_features:
+            raise InputError(f"{path.name} is no image. Only the pathology column of grading takes a file of features")
+        count, channels = features.features_shape(path)
+        return Header(None, (count,), channels, digest([path]))
     if arrays.is_array_row(path):
         row = arrays.read_row(path)
         grid = Grid(row.shape[1:], np.eye(4)[:, [2, 1, 0, 3]]) if row.ndim == 4 else None
@@ -95,6 +100,8 @@ def read_header(path: Path) -> Header:
 
 def read_image(path: Path) -> np.ndarray:
     """``(channels, *header.shape)``."""
+    if features.is_features(path):
+        return features.read_features(path).T
     if arrays.is_array_row(path):
         return arrays.read_row(path)
     if (content := _picture_content(path)) is not None:

@@ -1,7 +1,6 @@
 """Grading a patient from all that they have, and from each modality alone."""
 
 from collections.abc import Callable
-from functools import partial
 from typing import Any
 
 import torch
@@ -22,16 +21,24 @@ class ModalityInferer(FlipAverager):
 
     Args:
         each_modality: if false, only the first row is computed. A row that a case can't have is NaN.
+        pathology_features: pathology is sheets of features, which are not flipped.
     """
 
-    def __init__(self, views: int = 1, amp: bool = False, each_modality: bool = True) -> None:
+    def __init__(
+        self, views: int = 1, amp: bool = False, each_modality: bool = True, pathology_features: bool = False
+    ) -> None:
         super().__init__(False, views, amp)
-        self.each_modality = each_modality
+        self.each_modality, self.pathology_features = each_modality, pathology_features
 
     def __call__(self, inputs: torch.Tensor, network: Callable, *args: Any, **kwargs: Any) -> torch.Tensor:
         present = present_tiles(inputs).any(2)
         complete = present.all(1, keepdim=True)
-        scores = super().__call__(inputs, partial(self._logits, network, complete[:, 0])).unflatten(0, (-1, 3))
+
+        def logits(view: torch.Tensor) -> torch.Tensor:
+            view = torch.cat([view[:, :3], inputs[:, 3:]], 1) if self.pathology_features else view
+            return self._logits(network, complete[:, 0], view)
+
+        scores = super().__call__(inputs, logits).unflatten(0, (-1, 3))
         whole = scores[:, :1]
         alone = torch.where(complete[..., None], scores[:, 1:], whole)
         known = present & (~complete | self.each_modality)

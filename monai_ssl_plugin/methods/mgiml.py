@@ -9,14 +9,15 @@ from ignite.engine import Engine
 from torch import nn
 
 from monai_ssl_plugin.errors import InputError
-from monai_ssl_plugin.methods.grading_batch import GradingBatch
-from monai_ssl_plugin.networks.graders import ABSENT, Grader, MGIMLGrader
+from monai_ssl_plugin.methods.grading_batch import GradingBatch, path_grader
+from monai_ssl_plugin.networks.graders import FusedGrader
 from monai_ssl_plugin.networks.rotation import RGHomogenize, confidence_weights
 
-# Each path's logits, labels and loss weights, by name, and the extra loss terms.
+# Each path's logits, targets and loss weights, by name, and the extra loss terms.
 Paths = dict[str, tuple[torch.Tensor, torch.Tensor, torch.Tensor]]
 Outputs = tuple[Paths, dict[str, torch.Tensor]]
 BRANCHES = ("radiology", "pathology")
+TEACHING_TEMPERATURE = 2.0
 
 
 class PlainPaths(nn.Module):
@@ -27,7 +28,7 @@ class PlainPaths(nn.Module):
         self.network, self.separately = network, separately
 
     def forward(self, patients: torch.Tensor, batch: GradingBatch) -> Outputs:
-        grade = self._grader(patients, batch)
+        grade = path_grader(self.network, patients, batch)
         if not self.separately:
             return {"grade": (grade(batch.rows(), batch.shown), *batch.truth())}, {}
         paths, alone = {}, torch.eye(2, dtype=torch.bool, device=patients.device)
@@ -37,19 +38,6 @@ class PlainPaths(nn.Module):
                 paths[name] = grade(batch.rows(side), alone[side].expand(len(labels), 2)), labels, weights
         return paths, {}
 
-    def _grader(self, patients: torch.Tensor, batch: GradingBatch) -> Callable[[slice, torch.Tensor], torch.Tensor]:
-        """From some rows of the batch, and which modalities of theirs to use, to logits."""
-        network = self.network
-        if not isinstance(network, Grader):
-            return lambda rows, shown: network(
-                patients[rows].masked_fill(~shown.repeat_interleave(3, 1)[..., None, None, None], ABSENT)
-            )
-        features = []
-        for side, encoded in enumerate(network.encode(batch.bags(patients), dense=True)):
-            features.append(encoded.new_zeros(len(patients), *encoded.shape[1:]))
-            features[side][batch.rows(side)] = encoded
-        return lambda rows, shown: network.fuse([side[rows] for side in features], shown, dense=True)
-
 
 class MGIMLPaths(nn.Module):
     """MGIML's training pass. A complete case trains the path with both real features, and both one-sided branches.
@@ -58,7 +46,7 @@ class MGIMLPaths(nn.Module):
         rotate: RG-Homogenize's direction scheme, as ``(features, branch) -> features``.
     """
 
-    def __init__(self, network: MGIMLGrader, rotate: Callable | None = None) -> None:
+    def __init__(self, network: FusedGrader, rotate: Callable | None = None) -> None:
         super().__init__()
         self.network, self.rotate = network, rotate
 
@@ -71,7 +59,7 @@ class MGIMLPaths(nn.Module):
         # 2. MH-Complete: each modality's memory learns, and stands in for that modality.
         recalled, terms = [torch.zeros_like(side) for side in features], {}
         if network.complete is not None:
-            labels = [truths[0][0], truths[1][0]]
+            labels = [batch.labels[batch.rows(side)] for side in range(2)]
             recalled, terms["cmb"], terms["fmc"] = network.complete.learn_sides(features, labels, complete)
         # 3. The shared encoder takes all three paths in one batch, so that they share its statistics as in prediction.
         inputs = [
@@ -89,12 +77,21 @@ class MGIMLPaths(nn.Module):
         return paths, terms
 
 
+def teaching_loss(radiology: torch.Tensor, pathology: torch.Tensor, both: torch.Tensor) -> torch.Tensor:
+    """The softened KL divergence from the mean of a complete case's three logits to each of its one-sided ones."""
+    sides = torch.stack([radiology[-len(both) :], pathology[: len(both)]]) / TEACHING_TEMPERATURE
+    lesson = ((sides.sum(0) + both / TEACHING_TEMPERATURE) / 3).detach().log_softmax(-1)
+    divergence = F.kl_div(sides.log_softmax(-1), lesson.expand_as(sides), reduction="sum", log_target=True)
+    return divergence * TEACHING_TEMPERATURE**2 / len(both)
+
+
 class GradingMethod:
     """Puts a method together around a network: ``paths`` for the trainer to call, and itself as loss and handler.
 
     Args:
         paths: ``mgiml``, ``separate`` or ``plain``.
         direction, magnitude: RG-Homogenize's two schemes.
+        teaching_weight: of the loss by which a complete case's three paths together teach its one-sided ones.
     """
 
     def __init__(
@@ -106,22 +103,23 @@ class GradingMethod:
         magnitude: bool = True,
         cmb_weight: float = 0.5,
         fmc_weight: float = 0.1,
-        rotation_lr: float = 1e-5,
+        rotation_lr: float = 0.05,
         rotation_interval: int = 1,
+        rotation_degrees: float = 45.0,
+        teaching_weight: float = 0.0,
     ) -> None:
-        self.class_weights, self.magnitude, self.weights = (
-            class_weights,
-            magnitude,
-            {"cmb": cmb_weight, "fmc": fmc_weight},
-        )
+        self.class_weights, self.magnitude = class_weights, magnitude
+        self.weights = {"cmb": cmb_weight, "fmc": fmc_weight, "teaching": teaching_weight}
         self.rotation: RGHomogenize | None = None
         self.paths: nn.Module = PlainPaths(network, paths == "separate")
         if paths == "mgiml":
-            if not isinstance(network, MGIMLGrader):
+            if not isinstance(network, FusedGrader):
                 raise InputError("MGIML needs an MGIMLGrader. Train another network with --method modality_dropout")
             if direction:
                 shared = [parameter for parameter in network.shared.parameters() if parameter.requires_grad]
-                self.rotation = RGHomogenize(network.channels, network.tokens, shared, rotation_lr, rotation_interval)
+                self.rotation = RGHomogenize(
+                    network.channels, network.tokens, shared, rotation_lr, rotation_interval, rotation_degrees
+                )
             # Passed as a function, the RotEblock stays out of the parameters that DDP and the optimizer look after.
             self.paths = MGIMLPaths(network, self.rotation.forward if self.rotation else None)
         self._sources = [self.rotation, getattr(network, "complete", None)]
@@ -133,20 +131,24 @@ class GradingMethod:
             name: (F.cross_entropy(logits.float(), labels, self.class_weights, reduction="none") * weights).mean()
             for name, (logits, labels, weights) in paths.items()
         }
+        if self.weights["teaching"] and "both" in paths:
+            terms = terms | {"teaching": teaching_loss(*(paths[name][0] for name in (*BRANCHES, "both")))}
         self._terms = {name: value.detach() for name, value in (losses | terms).items()}
         if all(name in paths for name in BRANCHES):
             if self.rotation:
                 self.rotation.observe(*(losses[name] for name in BRANCHES))
             if self.magnitude:
-                tau = confidence_weights([paths[name][0] for name in BRANCHES], [paths[name][1] for name in BRANCHES])
+                logits, targets, _ = zip(*(paths[name] for name in BRANCHES), strict=True)
+                tau = confidence_weights(logits, [y if y.ndim == 1 else y.argmax(1) for y in targets])
                 losses |= {name: weight * losses[name] for name, weight in zip(BRANCHES, tau, strict=True)}
                 self._terms["radiology_weight"] = tau[0]
         return torch.stack([*losses.values(), *(self.weights[name] * value for name, value in terms.items())]).sum()
 
     @property
     def figures(self) -> dict[str, torch.Tensor]:
+        # Copies, since a CUDA graph writes each step's figures into the same tensors.
         return self._terms | {
-            name: value for source in self._sources for name, value in getattr(source, "figures", {}).items()
+            name: value.clone() for source in self._sources for name, value in getattr(source, "figures", {}).items()
         }
 
     def attach(self, engine: Engine) -> None:
@@ -157,5 +159,6 @@ class GradingMethod:
         return self.rotation.state_dict() if self.rotation else {}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        if self.rotation:
+        # The block of formats 1 and 2 had other weights, and stayed at the identity, where this one starts.
+        if self.rotation and "block.token_mixers" not in state:
             self.rotation.load_state_dict(state)

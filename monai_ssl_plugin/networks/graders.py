@@ -3,19 +3,25 @@
 A slice or tile that is absent is negative.
 """
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, cast
 
 import torch
+import torch.nn.functional as F
 from torch import nn
 
 from monai_ssl_plugin.errors import InputError
 from monai_ssl_plugin.networks.backbones import Standardize, timm_network
+from monai_ssl_plugin.networks.embedders import freeze_depthwise, tile_embedders
 from monai_ssl_plugin.networks.memory import MHComplete
 from monai_ssl_plugin.networks.rows import chosen_rows, put_rows
+from monai_ssl_plugin.networks.slide_features import FeatureBagEncoder
 
 ABSENT = -1.0
 ROTATED_CHANNELS = 96
+# With one token a case an item is seldom updated, and would stay what the untrained network made of it.
+EMBEDDING_MOMENTUM = 0.8
 
 
 def present_tiles(patients: torch.Tensor) -> torch.Tensor:
@@ -49,10 +55,8 @@ def split_backbone(
         raise InputError(f"frozen_stages is {frozen_stages}, but {name} has {len(ends) - 2} stages before its last")
     for layer in layers[: ends[frozen_stages]]:
         layer.requires_grad_(False)
-    for module in network.modules():
-        # Depthwise filters hold few weights, yet their gradients take a quarter of a step on a CPU.
-        if frozen_stages and isinstance(module, nn.Conv2d) and module.groups == module.in_channels > 1:
-            module.requires_grad_(False)
+    if frozen_stages:
+        freeze_depthwise(network)
     early, last = [Standardize(network), *layers[: ends[-2]]], layers[ends[-2] :]
     if network.output_fmt == "NHWC":
         early.append(_Permute(0, 3, 1, 2))
@@ -75,6 +79,8 @@ class BagEncoder(nn.Module):
         self.encoder, self.shape = encoder, list(_output_shape(encoder, (3, image_size, image_size)))
         self.attention = nn.Linear(self.shape[0], 1)
         nn.init.zeros_(self.attention.weight)
+        self.pooled = nn.Identity()
+        """A place for a hook to see each patient's map."""
 
     def forward(self, bags: torch.Tensor, dense: bool = False) -> torch.Tensor:
         """From ``(patients, 3, tiles, height, width)``. The map of a patient with no tile means nothing.
@@ -86,12 +92,12 @@ class BagEncoder(nn.Module):
         present = tiles[:, :, 0, 0, 0] >= 0
         rows = torch.arange(present.numel(), device=bags.device) if dense else chosen_rows(present.flatten())
         if rows.shape[0] == 0:
-            return bags.new_zeros([bags.shape[0]] + self.shape)  # noqa: RUF005 (TorchScript has no unpacking)
+            return self.pooled(bags.new_zeros([bags.shape[0]] + self.shape))  # noqa: RUF005 (TorchScript has no *)
         encoded = self._encode(tiles[rows // tiles.shape[1], rows % tiles.shape[1]])
         maps = (encoded if dense else put_rows(encoded, rows, present.numel())).unflatten(0, present.shape)
         # A finite floor, or a patient with no tile would get NaN.
         scores = self.attention(maps.mean([3, 4]))[:, :, 0].masked_fill(~present, -1e4)
-        return (maps * scores.softmax(1)[:, :, None, None, None].to(maps.dtype)).sum(1)
+        return self.pooled((maps * scores.softmax(1)[:, :, None, None, None].to(maps.dtype)).sum(1))
 
     def _encode(self, tiles: torch.Tensor) -> torch.Tensor:
         if self.training and tiles.shape[0] == 1:
@@ -164,27 +170,19 @@ class Grader(nn.Module):
         return self.grade(patients, False)[:, 0]
 
 
-class LateFusionGrader(Grader):
-    """The baseline: a whole network for each modality, with their answers averaged when both are there."""
+class SeparateGrader(Grader):
+    """The baseline: a whole network for each modality, with their answers averaged when both are there.
 
-    def __init__(
-        self,
-        backbone: str,
-        classes: int,
-        image_size: int,
-        pretrained: bool | str | Path,
-        dropout: float,
-        frozen_stages: int = 0,
-        pool_logits: bool = False,
-    ) -> None:
+    Args:
+        encoders: a ``BagEncoder`` for each modality.
+    """
+
+    def __init__(self, encoders: Sequence[Any], classes: int, dropout: float, pool_logits: bool = False) -> None:
         super().__init__()
         self.pool_logits, self.branches = pool_logits, _EachModality()
-        for _ in range(2):
-            stages = split_backbone(backbone, pretrained, image_size, frozen_stages)
-            bags = BagEncoder(nn.Sequential(*stages), image_size)
-            head = nn.Linear(bags.shape[0], classes)
-            norm = nn.LayerNorm(bags.shape[0])
-            self.branches.append(_Branch(bags, nn.AdaptiveAvgPool2d(1), nn.Flatten(), norm, nn.Dropout(dropout), head))
+        for bags in encoders:
+            head = nn.LayerNorm(bags.shape[0]), nn.Dropout(dropout), nn.Linear(bags.shape[0], classes)
+            self.branches.append(_Branch(bags, nn.AdaptiveAvgPool2d(1), nn.Flatten(), *head))
 
     def encode(self, bags: list[torch.Tensor], dense: bool = False) -> list[torch.Tensor]:
         return self.branches(bags, dense)
@@ -196,37 +194,48 @@ class LateFusionGrader(Grader):
         return logs.masked_fill(absent, float("-inf")).logsumexp(1) - present.sum(1, keepdim=True).log()
 
 
-class MGIMLGrader(Grader):
-    """An encoder for each modality, then a shared last stage on the two feature maps side by side.
+class _Mixer(nn.Module):
+    """A residual block for embeddings, in which the modalities can interact. It starts as the mean of the two."""
+
+    def __init__(self, channels: int) -> None:
+        super().__init__()
+        self.hidden, self.change = nn.Linear(2 * channels, channels), nn.Linear(channels, channels, bias=False)
+        nn.init.zeros_(self.change.weight)
+
+    def forward(self, pairs: torch.Tensor) -> torch.Tensor:
+        change = self.change(F.gelu(self.hidden(pairs.flatten(1))))
+        return pairs.unflatten(1, [2, -1]).mean(1) + change[:, :, None, None]
+
+
+class FusedGrader(Grader):
+    """An encoder for each modality, then a shared encoder on the two feature maps side by side.
 
     Args:
+        encoders: a ``BagEncoder`` for each modality. Their maps have one shape.
+        joint: the shared encoder's layers, from the two maps to one.
         memory_items: per class and modality. With 0 there is no MH-Complete, and zeros stand in for a missing modality.
     """
 
     def __init__(
         self,
-        backbone: str,
+        encoders: Sequence[Any],
+        joint: Sequence[nn.Module],
         classes: int,
-        image_size: int,
-        pretrained: bool | str | Path,
         dropout: float,
         memory_items: int,
-        frozen_stages: int = 0,
         pool_logits: bool = False,
+        guard_memory: bool = False,
     ) -> None:
         super().__init__(averages_paths=pool_logits)
-        (first, last), (second, _) = (split_backbone(backbone, pretrained, image_size, frozen_stages) for _ in range(2))
-        self.encoders = _EachModality(BagEncoder(early, image_size) for early in (first, second))
-        channels, side, _ = shape = _output_shape(first, (3, image_size, image_size))
-        self.complete = MHComplete(channels, classes, side, memory_items) if memory_items else None
-        # The join starts as the mean of the two maps, which is near what the pretrained last stage expects.
-        join = nn.Conv2d(2 * channels, channels, 1, bias=False)
-        join.weight.data = torch.eye(channels).repeat(1, 2)[..., None, None] / 2
-        width, height, _ = _output_shape(last, shape)
+        self.encoders, (channels, side, _) = _EachModality(encoders), encoders[0].shape
+        momentum = 0.99 if side > 1 else EMBEDDING_MOMENTUM
+        self.complete = (
+            MHComplete(channels, classes, side, memory_items, momentum, guard_memory) if memory_items else None
+        )
+        width, height, _ = _output_shape(nn.Sequential(*joint), (2 * channels, side, side))
         self.channels, self.tokens = ROTATED_CHANNELS, height**2
         self.shared = nn.Sequential(
-            join,
-            last,
+            *joint,
             nn.Flatten(2),
             _Permute(0, 2, 1),
             nn.LayerNorm(width),
@@ -263,6 +272,49 @@ class MGIMLGrader(Grader):
         return features.new_zeros(1)
 
 
+class LateFusionGrader(SeparateGrader):
+    """A ``SeparateGrader`` that pools a backbone's last feature maps. The arguments are those of ``grader``."""
+
+    def __init__(
+        self,
+        backbone: str,
+        classes: int,
+        image_size: int,
+        pretrained: bool | str | Path,
+        dropout: float,
+        frozen_stages: int = 0,
+        pool_logits: bool = False,
+    ) -> None:
+        stages = (split_backbone(backbone, pretrained, image_size, frozen_stages) for _ in range(2))
+        super().__init__(
+            [BagEncoder(nn.Sequential(*both), image_size) for both in stages], classes, dropout, pool_logits
+        )
+
+
+class MGIMLGrader(FusedGrader):
+    """A ``FusedGrader`` whose shared encoder is a backbone's last stage. The arguments are those of ``grader``."""
+
+    def __init__(
+        self,
+        backbone: str,
+        classes: int,
+        image_size: int,
+        pretrained: bool | str | Path,
+        dropout: float,
+        memory_items: int,
+        frozen_stages: int = 0,
+        pool_logits: bool = False,
+        guard_memory: bool = False,
+    ) -> None:
+        (first, last), (second, _) = (split_backbone(backbone, pretrained, image_size, frozen_stages) for _ in range(2))
+        encoders = [BagEncoder(early, image_size) for early in (first, second)]
+        channels = encoders[0].shape[0]
+        # The join starts as the mean of the two maps, which is near what the pretrained last stage expects.
+        join = nn.Conv2d(2 * channels, channels, 1, bias=False)
+        join.weight.data = torch.eye(channels).repeat(1, 2)[..., None, None] / 2
+        super().__init__(encoders, [join, last], classes, dropout, memory_items, pool_logits, guard_memory)
+
+
 def grader(
     backbone: str,
     classes: int,
@@ -273,16 +325,36 @@ def grader(
     memory_items: int = 512,
     frozen_stages: int = 0,
     pool_logits: bool = False,
+    fusion: str = "maps",
+    frozen_share: float = 0.0,
+    shared_share: float = 0.0,
+    patch_dropout: float = 0.0,
+    feature_channels: int | None = None,
+    guard_memory: bool = False,
 ) -> nn.Module:
     """The network that the method asks for.
 
     Args:
-        frozen_stages: this many stages, counted from the input, are not trained, which saves their backward pass.
-            With any, no depthwise filter is trained either.
+        frozen_stages: for ``maps``. This many stages, counted from the input, are not trained, which saves their
+            backward pass. With any, no depthwise filter is trained either.
         pool_logits: grade a complete case by the mean logits of each modality alone and, if there is one, the fused
             path. Otherwise late fusion averages probabilities, and a fused network uses that path only.
+        fusion: the modalities meet as feature ``maps`` before the backbone's last stage, or as ``embeddings`` after it.
+        frozen_share, shared_share, patch_dropout: for ``embeddings``; see ``tile_embedders``.
+        feature_channels: of pathology that is given as features. They always meet radiology as embeddings.
+        guard_memory: see ``MHComplete``.
     """
-    common = backbone, classes, image_size, pretrained, dropout
+    if fusion == "maps" and not feature_channels:
+        common = backbone, classes, image_size, pretrained, dropout
+        if late_fusion:
+            return LateFusionGrader(*common, frozen_stages, pool_logits)
+        return MGIMLGrader(*common, memory_items, frozen_stages, pool_logits, guard_memory)
+    shared = 0 if late_fusion else shared_share
+    embedders = tile_embedders(backbone, pretrained, image_size, frozen_share, shared, patch_dropout)
+    encoders: list[Any] = [BagEncoder(embedder, image_size) for embedder in embedders]
+    width = encoders[0].shape[0]
+    if feature_channels:
+        encoders[1] = FeatureBagEncoder(feature_channels, width, image_size)
     if late_fusion:
-        return LateFusionGrader(*common, frozen_stages, pool_logits)
-    return MGIMLGrader(*common, memory_items, frozen_stages, pool_logits)
+        return SeparateGrader(encoders, classes, dropout, pool_logits)
+    return FusedGrader(encoders, [_Mixer(width)], classes, dropout, memory_items, pool_logits, guard_memory)

@@ -2,9 +2,11 @@
 
 from collections.abc import Sequence
 from functools import partial
+from math import radians, tan
 from typing import Any
 
 import torch
+import torch.nn.functional as F
 from ignite.engine import Engine
 from monai.engines.utils import IterationEvents
 from torch import nn
@@ -13,36 +15,45 @@ from monai_ssl_plugin import distributed
 
 
 class RotEBlock(nn.Module):
-    """Estimates a ``(channels, channels)`` matrix for each instance's ``(tokens, channels)`` features.
+    """Estimates a ``(channels, channels)`` rotation for each instance, from features and their gradients.
 
-    Each of ``channels`` heads mixes the tokens, then the channels, and gives one row; a linear layer follows. It
-    starts at the identity.
+    An instance's gradient turns toward the gradients of the other branch's instances whose features are like its own:
+    for a linear layer, that is the steepest way to raise the branches' cosine. The block learns the measure of
+    likeness, and each instance's angle. It starts at the identity.
+
+    Args:
+        degrees: the largest angle. Below 90, a rotated gradient still lowers its own loss.
     """
 
-    def __init__(self, channels: int, tokens: int) -> None:
+    def __init__(self, channels: int, tokens: int, degrees: float = 45.0) -> None:
         super().__init__()
-        self.token_mixers = nn.Parameter(torch.randn(channels, tokens) / tokens**0.5)
-        self.channel_mixers = nn.Parameter(torch.randn(channels, channels, channels) / channels**0.5)
-        self.bias = nn.Parameter(torch.randn(channels, channels))
-        self.linear = nn.Linear(channels, channels)
-        nn.init.zeros_(self.linear.weight)
-        nn.init.zeros_(self.linear.bias)
+        self.token_weights = nn.Parameter(torch.zeros(tokens))
+        self.channel_weights = nn.Parameter(torch.ones(channels))
+        self.common_likeness = nn.Parameter(torch.zeros(()))
+        self.angle = nn.Linear(2 * channels, 1)
+        nn.init.zeros_(self.angle.weight)
+        nn.init.zeros_(self.angle.bias)
+        self.reach = tan(radians(degrees) / 2)
 
-    def forward(self, features: torch.Tensor) -> torch.Tensor:
-        rows = (self.token_mixers @ features).transpose(0, 1) @ self.channel_mixers
-        change = self.linear(rows.transpose(0, 1) + self.bias)
-        # The skew part is the direction in which the identity can move and stay a rotation.
-        return torch.eye(features.shape[-1], device=features.device) + change - change.mT
+    def forward(
+        self, features: torch.Tensor, gradient: torch.Tensor, other_features: torch.Tensor, other_gradient: torch.Tensor
+    ) -> torch.Tensor:
+        """Each is ``(instances, tokens, channels)``. The branches may differ in their counts of instances."""
+        own, other = (F.normalize(self.token_weights.softmax(0) @ part, dim=1) for part in (features, other_features))
+        likeness = (own * self.channel_weights) @ other.T + self.common_likeness
+        start, goal = F.normalize(gradient.sum(1), dim=1), F.normalize(likeness @ other_gradient.sum(1), dim=1)
+        return plane_rotation(start, goal * self.reach * self.angle(torch.cat([own, start], 1)).tanh())
 
 
-def orthogonalize(matrices: torch.Tensor) -> torch.Tensor:
-    """Gram-Schmidt by QR, with the signs fixed so that the determinant is +1."""
-    packed, reflectors = torch.geqrf(matrices)
-    signs = torch.where(packed.diagonal(dim1=-2, dim2=-1) < 0, -1, 1)
-    q = torch.linalg.householder_product(packed, reflectors) * signs[..., None, :]
-    # Each reflection flips the determinant, so it needs no LU, for which CUDA may make the host wait.
-    q[..., -1] *= (signs * torch.where(reflectors == 0, 1, -1)).prod(-1, keepdim=True)
-    return q
+def plane_rotation(start: torch.Tensor, goal: torch.Tensor) -> torch.Tensor:
+    """For ``(batch, channels)`` vectors, the rotations that turn a row ``start`` toward ``goal`` in their plane.
+
+    This is the Cayley map of their skew product, which for one plane needs no inverse. The tangent of half the angle is
+    the area that the two vectors span.
+    """
+    skew = start[:, :, None] * goal[:, None] - goal[:, :, None] * start[:, None]
+    identity = torch.eye(skew.shape[-1], device=skew.device)
+    return identity + 2 * (skew + skew @ skew) / (1 + skew.square().sum((1, 2), keepdim=True) / 2)
 
 
 def confidence_weights(
@@ -59,21 +70,29 @@ class RGHomogenize(nn.Module):
 
     Each step: pass each branch's features through this module, give the two losses to ``observe``, and call ``step``
     before ``backward``. As a trainer's handler it calls ``step`` itself. It trains itself, so keep it
-    outside the network.
+    outside the network. A step that trains the block has ``figures``: the branches' cosine without and with the
+    rotations that it applies, which were estimated before the block learned from that batch.
 
     Args:
         channels, tokens: of the ``(batch, tokens, channels)`` features.
         shared: the parameters of the encoder that both branches share.
         lr: the RotEblock's learning rate.
         interval: train the RotEblock on every such step. Gradients are rotated on all.
+        degrees: the largest angle of a rotation.
     """
 
     def __init__(
-        self, channels: int, tokens: int, shared: Sequence[nn.Parameter], lr: float = 1e-4, interval: int = 1
+        self,
+        channels: int,
+        tokens: int,
+        shared: Sequence[nn.Parameter],
+        lr: float = 0.05,
+        interval: int = 1,
+        degrees: float = 45.0,
     ) -> None:
         super().__init__()
         self.shared, self.interval, self.steps = list(shared), interval, 0
-        self.block = RotEBlock(channels, tokens).to(self.shared[0].device)
+        self.block = RotEBlock(channels, tokens, degrees).to(self.shared[0].device)
         self.optimizer = torch.optim.Adam(self.block.parameters(), lr)
         self.figures: dict[str, torch.Tensor] = {}
         self.rotations: dict[int, torch.Tensor] = {}
@@ -98,43 +117,43 @@ class RGHomogenize(nn.Module):
         self._losses = losses
 
     def step(self) -> None:
-        """Step one trains the RotEblock alone. Then the rotations are estimated anew, for step two's backward pass."""
-        self.figures = {}
-        with torch.autocast(self.shared[0].device.type, enabled=False):
-            if self.steps % self.interval == 0:
-                self._train_block()
-            with torch.no_grad():
-                self.rotations = {d: orthogonalize(self.block(s.float())) for d, (s, _) in self._features.items()}
+        """Estimate the rotations for the coming backward pass, and train the RotEblock alone."""
+        self.figures, loss, trains = {}, None, self.steps % self.interval == 0
+        if self._losses:
+            with torch.autocast(self.shared[0].device.type, enabled=False):
+                features, passed = zip(self._features[0], self._features[1], strict=True)
+                gradients = torch.autograd.grad(self._losses, passed, retain_graph=True)
+                seen = [(s.detach().float(), g.float()) for s, g in zip(features, gradients, strict=True)]
+                with torch.set_grad_enabled(trains):
+                    rotations = [self.block(*seen[d], *seen[1 - d]) for d in range(2)]
+                if trains:
+                    loss = self.rotation_loss(features, gradients, rotations)
+                self.rotations = {d: rotation.detach() for d, rotation in enumerate(rotations)}
+        if trains and (self._losses or distributed.world_size() > 1):
+            self._train_block(loss)
         self._features, self._losses, self.steps = {}, (), self.steps + 1
 
-    def _train_block(self) -> None:
+    def _train_block(self, loss: torch.Tensor | None) -> None:
+        """A rank whose batch lacks a branch has no loss, and still joins the others."""
         parameters = list(self.block.parameters())
-        gradients = [torch.zeros_like(parameter) for parameter in parameters]
-        if self._losses:
-            gradients = [
-                g.contiguous() for g in torch.autograd.grad(self.rotation_loss(), parameters, retain_graph=True)
-            ]
+        if loss is None:
+            gradients = [torch.zeros_like(parameter) for parameter in parameters]
+        else:
+            gradients = [g.contiguous() for g in torch.autograd.grad(loss, parameters, retain_graph=True)]
         distributed.average(gradients)
-        if self._losses or distributed.world_size() > 1:
-            for parameter, gradient in zip(parameters, gradients, strict=True):
-                parameter.grad = gradient
-            self.optimizer.step()
+        for parameter, gradient in zip(parameters, gradients, strict=True):
+            parameter.grad = gradient
+        self.optimizer.step()
 
-    def rotation_loss(self) -> torch.Tensor:
-        """``sum(1 - cos(G_d, V)) + sum(|R^T R - I|)``, with the second term averaged over instances."""
-        plain, rotated, penalty = [], [], 0
-        for branch, loss in enumerate(self._losses):
-            features, passed = self._features[branch]
-            (gradient,) = torch.autograd.grad(loss, passed, retain_graph=True)
-            matrices = self.block(features.detach().float())
-            plain.append(self._shared_gradient(features, gradient))
-            rotated.append(self._shared_gradient(features, (gradient.float() @ matrices).to(gradient.dtype)))
-            identity = torch.eye(matrices.shape[-1], device=matrices.device)
-            penalty = penalty + torch.linalg.matrix_norm(matrices.mT @ matrices - identity).mean()
-        cosine = _cosine(*rotated)
-        self.figures = {"cosine_before": _cosine(*plain), "cosine_after": cosine.detach()}
+    def rotation_loss(
+        self, features: Sequence[torch.Tensor], gradients: Sequence[torch.Tensor], rotations: Sequence[torch.Tensor]
+    ) -> torch.Tensor:
+        """``sum(1 - cos(G_d, V))`` over the two branches. The paper's term for orthogonality is always 0 here."""
+        turned = map(_turned, gradients, rotations)
+        before, after = (_cosine(*map(self._shared_gradient, features, parts)) for parts in (gradients, turned))
+        self.figures = {"cosine_before": before, "cosine_after": after.detach()}
         # V bisects the two gradients, so each one's cosine with it is that of half their angle.
-        return 2 * (1 - ((1 + cosine) / 2).clamp(min=1e-8).sqrt()) + penalty
+        return 2 * (1 - ((1 + after) / 2).clamp(min=1e-8).sqrt())
 
     def _shared_gradient(self, features: torch.Tensor, gradient: torch.Tensor) -> list[torch.Tensor]:
         parts = torch.autograd.grad(
@@ -143,9 +162,7 @@ class RGHomogenize(nn.Module):
         return list(parts)
 
     def _rotate(self, branch: int, gradient: torch.Tensor) -> torch.Tensor:
-        if branch not in self.rotations:
-            return gradient
-        return (gradient.float() @ self.rotations[branch]).to(gradient.dtype)
+        return _turned(gradient, self.rotations[branch]) if branch in self.rotations else gradient
 
     def get_extra_state(self) -> dict[str, Any]:
         return {"optimizer": self.optimizer.state_dict(), "steps": self.steps}
@@ -153,6 +170,10 @@ class RGHomogenize(nn.Module):
     def set_extra_state(self, state: dict[str, Any]) -> None:
         self.optimizer.load_state_dict(state["optimizer"])
         self.steps = state["steps"]
+
+
+def _turned(gradient: torch.Tensor, rotations: torch.Tensor) -> torch.Tensor:
+    return (gradient.float() @ rotations).to(gradient.dtype)
 
 
 def _cosine(first: Sequence[torch.Tensor], second: Sequence[torch.Tensor]) -> torch.Tensor:

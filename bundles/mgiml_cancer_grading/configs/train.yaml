@@ -27,8 +27,14 @@ network_def:
   dropout: $@options.dropout
   late_fusion: $@options.paths == 'separate'
   memory_items: $@options.memory_items if @options.mh_complete else 0
-  frozen_stages: $@options.frozen_stages if @options.pretrained or @options.start_from else 0
+  guard_memory: $@options.guard_memory
+  frozen_stages: $@options.frozen_stages if @options.fine_tunes else 0
   pool_logits: $@options.pool_logits
+  fusion: $@options.fusion
+  frozen_share: $@options.frozen_share if @options.fine_tunes else 0
+  shared_share: $@options.shared_share
+  patch_dropout: $@options.patch_dropout
+  feature_channels: $@plan.feature_channels
 network: $@experiment.prepare_network(@network_def)
 teacher:
   _target_: monai_ssl_plugin.handlers.EMATeacher
@@ -36,8 +42,11 @@ teacher:
   decay: $@options.ema_decay
 optimizer:
   _target_: torch.optim.AdamW
-  params: $@network.parameters()
-  lr: $@options.learning_rate
+  params:
+    _target_: monai_ssl_plugin.networks.embedders.embedder_groups
+    network: "@network"
+    learning_rate: $@options.learning_rate
+    backbone_rate: $@options.backbone_rate if @options.fine_tunes else 1
   weight_decay: $@options.weight_decay
   fused: true
 class_weights:
@@ -54,11 +63,12 @@ loss:
   magnitude: $@options.rg_magnitude
   cmb_weight: $@options.cmb_weight
   fmc_weight: $@options.fmc_weight
-  rotation_lr: $@options.learning_rate / 20
   rotation_interval: $@options.rotation_interval
+  rotation_degrees: $@options.rotation_degrees
+  teaching_weight: $@options.teaching_weight
 
 train:
-  images: $@task.dataset(@experiment.cases.labeled())
+  images: $@task.dataset(@experiment.cases.labeled() + @experiment.unlabeled)
   dataset:
     _target_: monai_ssl_plugin.data.TargetDataset
     images: "@train#images"
@@ -69,6 +79,8 @@ train:
     batch_size: $@options.batch_size
     steps: $@options.steps_per_epoch
     seed: $@options.seed
+    unlabeled_per_batch: $@options.unlabeled_per_batch
+    unlabeled_from: $int(@options.warmup * @options.epochs * @options.steps_per_epoch)
   dataloader:
     _target_: monai_ssl_plugin.data.epoch_loader
     dataset: "@train#dataset"
@@ -87,6 +99,14 @@ train:
     tiles: $@options.tiles_per_step
     modality_dropout: $@options.modality_dropout
     images: "@train#images"
+    pathology_features: $bool(@plan.feature_channels)
+    teacher:
+      _target_: monai_ssl_plugin.methods.grading_teacher.GradingTeacher
+      network: $@teacher.network
+      truth: $@plan.truth(@experiment.cases.labeled())
+      class_weights: $@loss.class_weights
+      temperature: $@options.guess_temperature
+      amp: $@options.amp
   inferer:
     _target_: monai_ssl_plugin.inferers.AutocastInferer
     amp: $@options.amp
@@ -131,6 +151,7 @@ validate:
 inferer:
   _target_: monai_ssl_plugin.inferers.ModalityInferer
   each_modality: $@task.is_scored
+  pathology_features: $bool(@plan.feature_channels)
   views: $@options.test_views if @plan.flips else 1
   amp: $@options.amp
 

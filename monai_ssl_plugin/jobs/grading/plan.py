@@ -1,6 +1,7 @@
 """How a patient's radiology and pathology become one array of slices and tiles."""
 
 import re
+from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
@@ -14,12 +15,14 @@ from monai_ssl_plugin.data.picture_prep import ValueRange, square_picture, value
 from monai_ssl_plugin.data.sampling import evenly, read_some
 from monai_ssl_plugin.data.volume_prep import Modality, Window, voxel_sample
 from monai_ssl_plugin.errors import InputError
+from monai_ssl_plugin.formats.features import is_features, read_features
 from monai_ssl_plugin.formats.images import read_image, tile_files
 from monai_ssl_plugin.formats.masks import read_mask
 from monai_ssl_plugin.formats.slides import is_slide, tissue_tiles
 from monai_ssl_plugin.geometry.symmetry import Symmetry
 from monai_ssl_plugin.jobs.class_plan import ClassPlan
-from monai_ssl_plugin.networks.graders import ABSENT
+lazy from monai_ssl_plugin.networks.graders import ABSENT
+lazy from monai_ssl_plugin.networks.slide_features import as_sheets, rows_per_sheet
 
 SCALES = (("low", "intermediate", "medium", "high"), ("i", "ii", "iii", "iv", "v"), ("well", "moderate", "poor"))
 
@@ -37,6 +40,8 @@ class GradingPlan(ClassPlan):
     """For radiology volumes."""
     value_range: ValueRange | None
     """For 2D radiology of more than 8 bits."""
+    feature_channels: int | None = None
+    """For pathology that is given as features. Its tiles are then sheets of them."""
 
     def decode(self, case: Case) -> np.ndarray:
         bags = [self._radiology(case), self._pathology(case)]
@@ -47,8 +52,8 @@ class GradingPlan(ClassPlan):
         return patient
 
     def cache_key(self, case: Case) -> Any:
-        mask = case.mask_header and case.mask_header.digest
-        return [case.digests, list(case.images), mask, self.model_dump(exclude={"classes", "flips", "ordered"})]
+        mask = case.mask and case.mask_header and case.mask_header.digest
+        return [case.digests, list(case.images), mask, self.decoding("ordered")]
 
     def _radiology(self, case: Case) -> list[np.ndarray]:
         if "radiology" not in case.images:
@@ -75,6 +80,13 @@ class GradingPlan(ClassPlan):
     def _pathology(self, case: Case) -> list[np.ndarray]:
         if (path := case.images.get("pathology")) is None:
             return []
+        if (channels := _feature_channels(case)) != self.feature_channels:
+            given, planned = (f"{n} features a tile" if n else "images" for n in (channels, self.feature_channels))
+            raise InputError(f"its pathology {path.name} has {given}, but the model takes {planned}")
+        if channels:
+            vectors = read_features(path)
+            kept = evenly(range(len(vectors)), self.tiles * rows_per_sheet(self.image_size, channels))
+            return list(as_sheets(vectors[kept], self.image_size))
         if case.headers["pathology"].grid:
             raise InputError(f"its pathology {path.name} is a volume, not a slide, a folder of tiles or a 2D image")
         if is_slide(path):
@@ -84,6 +96,10 @@ class GradingPlan(ClassPlan):
         # Tiles of more than 8 bits share one scale from black, or a tile of plain glass would be stretched to noise.
         used = value_range(tiles)
         return [square_picture(tile, 3, self.image_size, used and (0, used[1])) for tile in tiles]
+
+
+def _feature_channels(case: Case) -> int | None:
+    return case.headers["pathology"].channels if is_features(case.images["pathology"]) else None
 
 
 class BagDataset(CaseDataset):
@@ -108,6 +124,10 @@ def plan_grading(
     for name in MODALITIES:
         if not any(name in case.images for case in cohort.labeled()):
             raise InputError(f"no training case has {name}. For one kind of image, use the classification bundle")
+    slides = Counter(_feature_channels(case) for case in cohort.labeled() if "pathology" in case.images)
+    channels = slides.most_common(1)[0][0]
+    if channels and not rows_per_sheet(sizes["image_size"], channels):
+        raise InputError(f"{channels} features a tile need a larger image_size. Are the files (tiles, channels)?")
     scans = [case for case in cohort.labeled() if "radiology" in case.images]
     volumes = [case for case in scans if case.headers["radiology"].grid]
     pictures = [case for case in scans if not case.headers["radiology"].grid]
@@ -118,6 +138,7 @@ def plan_grading(
         flips=flips is not False,
         window=Window.fit(samples, modality=modality) if samples else None,
         value_range=value_range(read_some(pictures, lambda case: read_image(case.images["radiology"]))),
+        feature_channels=channels,
         **sizes,
     )
 

@@ -9,7 +9,8 @@ from monai_ssl_plugin.cases.layouts.columns import Roles
 from monai_ssl_plugin.cases.layouts.source import Source
 from monai_ssl_plugin.cases.reader import Reader
 from monai_ssl_plugin.errors import InputError
-from monai_ssl_plugin.formats.images import image_name, read_header
+from monai_ssl_plugin.formats.features import is_features
+from monai_ssl_plugin.formats.images import find_images, image_name, read_header
 from monai_ssl_plugin.formats.tables import Table
 
 
@@ -27,21 +28,23 @@ class GradingReader(Reader):
 
     def from_images(self, source: Source) -> list[Case]:
         """From the folders ``radiology/`` and ``pathology/``, where a patient's files have one name."""
-        patients: dict[str, Case] = {}
-        for image in super().from_images(source):
-            modality, *inner = image.path.relative_to(source.folder).parts or [""]
+        folder = source.path
+        patients: dict[str, dict[str, Path]] = {}
+        found = find_images(folder) if folder.is_dir() else []
+        for image in [*found, *sorted(filter(is_features, folder.glob("pathology/*")))] or [source.path]:
+            modality, *inner = image.relative_to(folder).parts or [""]
             if modality not in MODALITIES or not inner:
                 raise InputError(
                     f"{source.path} needs a cases.csv, or its images in the folders radiology/ and pathology/"
                 )
-            path = source.folder / modality / inner[0]
-            patients.setdefault(image_name(path), Case(image_name(path), {})).images[modality] = path
-        for case in patients.values():
-            case.images = {name: case.images[name] for name in MODALITIES if name in case.images}
-        return list(patients.values())
+            path = folder / modality / inner[0]
+            known = patients.setdefault(image_name(path), {}).setdefault(modality, path)
+            if known != path:
+                raise InputError(f"{known.name} and {path.name} in {modality}/ are of one patient. Keep one of them")
+        return [Case(name, {key: paths[key] for key in MODALITIES if key in paths}) for name, paths in patients.items()]
 
     def inspect_case(self, case: Case) -> None:
-        super().inspect_case(case)
+        case.headers = {name: read_header(path, name == "pathology") for name, path in case.images.items()}
         if case.mask and "radiology" in case.images:
             case.mask_header = read_header(case.mask)
             check_mask(case.mask_header, case.header)
@@ -50,5 +53,5 @@ class GradingReader(Reader):
 def _add_grades(entries: case_table.Entries, roles: Roles, source: Source) -> None:
     case_table.add_classes(entries, roles, source)
     for case, _ in entries:
-        if len(case.labels) != 1:
+        if case.labeled and len(case.labels) != 1:
             source.note(case.id, "grading needs exactly one label")
