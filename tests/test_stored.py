@@ -25,6 +25,18 @@ def test_every_format_is_stored():
     assert {f"format{version}" for version in range(1, FORMAT_VERSION + 1)} <= set(STORED)
 
 
+def test_a_stored_segmentation_run_predicts_and_resumes(tmp_path):
+    run = unpacked("format3", "pseudolabel", tmp_path)
+    volumes = (
+        [float(cell) for row in rows for name, cell in row.items() if name not in ("id", "mask", "unusual")]
+        for rows in (read_rows(run / "expected.csv"), predict(run, run / "data", tmp_path / "out"))
+    )
+    np.testing.assert_allclose(*volumes, rtol=0.02, atol=0.02)
+    assert main(["pack", str(run), str(tmp_path / "a.zip")]) == 0
+    keys = read_json(run / "keys.json") | {"epochs": 3}
+    assert len(history(train("pseudolabel", run, dataset_dir=run / "data", **keys))) == 3
+
+
 @pytest.mark.parametrize("bundle", PAPER_BUNDLES)
 @pytest.mark.parametrize("name", STORED)
 def test_a_stored_run_predicts_packs_and_resumes(tmp_path, name, bundle):

@@ -26,16 +26,23 @@ def compressible(content):
     return content
 
 
+def few_of_each_role(rows):
+    roles = {}
+    for row in rows:
+        roles.setdefault((row["split"], bool(row.get("label") or row.get("mask"))), []).append(row)
+    return [row for role in roles.values() for row in role[:3]]
+
+
 def write_data(bundle, folder):
     if bundle == "focalmix":
         ball_cohort(folder, 3)
         edit_rows(folder / "cases.csv", lambda rows: rows[1].update(labeled="no") or rows[2].update(split="val"))
         return
     find_job(bundle).generate(folder)
-    edit_rows(folder / "cases.csv", lambda rows: rows[:3] + rows[20:22] + rows[-3:])
+    edit_rows(folder / "cases.csv", few_of_each_role)
     kept = {cell for row in read_rows(folder / "cases.csv") for cell in row.values()}
-    for image in folder.glob("images/*"):
-        if f"images/{image.name}" not in kept:
+    for image in folder.glob("*/*"):
+        if image.relative_to(folder).as_posix() not in kept:
             image.unlink()
 
 
@@ -46,9 +53,10 @@ with tempfile.TemporaryDirectory() as scratch, tempfile.TemporaryDirectory() as 
         train(bundle, run, dataset_dir=run / "data", cache_dir=scratch, **keys)
         for name in ("models/model.pt", "state/checkpoint.pt"):
             torch.save(compressible(torch.load(run / name)), run / name)
-        predict(run, run / "data", Path(scratch))
-        shutil.copy(Path(scratch) / "predictions.csv", run / "expected.csv")
+        predict(run, run / "data", Path(scratch, bundle))
+        shutil.copy(Path(scratch, bundle, "predictions.csv"), run / "expected.csv")
         (run / "keys.json").write_text(json.dumps(keys))
+        shutil.rmtree(run / "cache", ignore_errors=True)
         for name in ("report.html", "train.log"):
             (run / "eval" / name).unlink()
     shutil.make_archive(str(Path(__file__).with_name(f"format{FORMAT_VERSION}")), "zip", runs)
