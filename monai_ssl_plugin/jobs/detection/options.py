@@ -6,10 +6,19 @@ from typing import Annotated, Literal, Self
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
 
 from monai_ssl_plugin.formats.marks import Frame
-from monai_ssl_plugin.jobs.options import PoolOptions, SemiSupervisedOptions, Share, SymmetryOptions, Tag, Views, listed
+from monai_ssl_plugin.jobs.options import (
+    PoolOptions,
+    Presets,
+    SemiSupervisedOptions,
+    Share,
+    SymmetryOptions,
+    Tag,
+    Views,
+    listed,
+)
 
 # fmt: off
-SIZES = {
+SIZES: Presets = {
     "tiny": dict(
         epochs=4, steps_per_epoch=50, batch_size=4, unlabeled_share=0.5, learning_rate=0.01, patch_size=24,
         widths=[8, 16, 32], blocks=[0, 1, 1], pyramid_width=16, scout_rounds=1, scout_megavoxels=20,
@@ -28,7 +37,7 @@ SIZES = {
         anchors_per_cell=1,
     ),
 }
-METHODS = {
+METHODS: Presets = {
     "auto": dict(unlabeled_patches="pseudo_labels", warmup=0.3, unlabeled_share=0.75),
     "paper": dict(unlabeled_patches="candidates", warmup=0.4, image_mixup=True, object_mixup=True, scout_views=1),
     "supervised": dict(unlabeled_share=0),
