@@ -89,6 +89,11 @@ def test_a_detection_above_the_floor_is_never_a_false_alarm():
     assert scans_and_x(patches.unlabeled.false_alarms) == [[1, 30], [2, 60], [2, 65], [2, 70], [2, 75]]
 
 
+def test_lesion_factor_gives_no_more_room_than_two_standard_errors_of_the_labeled_count():
+    rows = detections({5 * k: 0.9 - k / 100 for k in range(9)})
+    assert len(one_round(scout_of([rows, rows], lesion_factor=8))[0].unlabeled.lesions) == 3
+
+
 def test_a_class_with_high_scores_does_not_take_another_s_share():
     rows = np.r_[detections({10: 0.9, 20: 0.8}), detections({30: 0.6}, 1)]
     patches, _ = one_round(scout_of([rows, rows], ("easy", "hard")))

@@ -125,7 +125,9 @@ class Scout:
     def _thresholds(self, read: list[int]) -> tuple[np.ndarray, np.ndarray]:
         """For each class, the scores of the last detection taken as a lesion, and of the last that might be one."""
         rates, rows = self.labeled_rates, np.concatenate([self.found[scan] for scan in read])
-        most = rates * self.lesion_factor
+        # Many labeled lesions give a rate that needs less room: two standard errors of their count.
+        counts = (rates * len(self.patches.labeled.scans)).clip(min=1)
+        most = rates * np.minimum(self.lesion_factor, 1 + 2 / np.sqrt(counts))
         if self.first_rates is not None:
             most = np.where(self.first_rates < HEALTHY_SHARE * rates, self.first_rates, most)
         ranks = np.ceil((np.c_[most, rates * self.doubt_factor] * len(read)).round(6)).astype(int)

@@ -97,7 +97,7 @@ class FocalMixStep(PrepareBatch, Randomizable):
         boxes, labels, known = batchdata["box"], batchdata["label"], batchdata["annotated"]
 
         # 1. Labeled patches get their targets from their boxes.
-        images, (scores, share, deltas) = self._annotated(images, boxes, labels)
+        images, (scores, share, deltas) = self._annotated(images, boxes, labels, known)
         weights = self._weights(scores, share)
         objects = _lesions(boxes, labels).to(images.device, non_blocking=True)
         # 2. Unlabeled patches get theirs from a guess. Its anchors keep weight 1: with less, their rim erodes them.
@@ -113,13 +113,13 @@ class FocalMixStep(PrepareBatch, Randomizable):
         return self.augment(images), DetectionTargets(scores, weights, deltas, share)
 
     def _annotated(
-        self, images: torch.Tensor, boxes: torch.Tensor, labels: torch.Tensor
+        self, images: torch.Tensor, boxes: torch.Tensor, labels: torch.Tensor, known: int
     ) -> tuple[torch.Tensor, AnchorTargets]:
         match = partial(self.anchors.targets, shape=images.shape[2:], classes=self.classes, device=images.device)
         targets = match(boxes, labels)
         if not self.paste:
             return images, targets
-        images, boxes, labels, is_taken = self.paste(images, boxes, labels)
+        images, boxes, labels, is_taken = self.paste(images, boxes, labels, known)
         pasted = match(boxes, labels)
         is_new = is_taken[:, None, None] & (pasted.scores != 0).any(1, True) & (targets.share == 0)
         return images, AnchorTargets(*(torch.where(is_new, new, old) for new, old in zip(pasted, targets, strict=True)))

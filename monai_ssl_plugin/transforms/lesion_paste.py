@@ -27,14 +27,15 @@ class LesionPaste(Randomizable):
         self.prob, self.faintest = prob, faintest
 
     def __call__(
-        self, images: torch.Tensor, boxes: torch.Tensor, labels: torch.Tensor
+        self, images: torch.Tensor, boxes: torch.Tensor, labels: torch.Tensor, known: int
     ) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor, torch.Tensor]:
         """The new images; each patch's offered ``(1, 6)`` box and ``(1,)`` label; and whether it took them.
 
         Args:
             boxes, labels: on the host, as ``collate_patches`` pads them.
+            known: the count of leading patches whose boxes are known. The others are left alone.
         """
-        donors, offered, classes = self._offers(boxes.numpy(), labels.numpy(), images.shape[2:])
+        donors, offered, classes = self._offers(boxes.numpy(), labels.numpy(), images.shape[2:], known)
         given, radii = images.index_select(0, sent(donors, images.device)), _radii(offered, images)
         core = radii < CORE
         lesion, around = _mean(given, core), _mean(given, (radii > WHOLE) & (radii < AROUND))
@@ -47,13 +48,13 @@ class LesionPaste(Randomizable):
         pasted = torch.addcmul(images, change, weight)
         return pasted, torch.from_numpy(offered)[:, None], torch.from_numpy(classes)[:, None], strength.flatten() > 0
 
-    def _offers(self, boxes: np.ndarray, labels: np.ndarray, shape: torch.Size) -> tuple[np.ndarray, ...]:
+    def _offers(self, boxes: np.ndarray, labels: np.ndarray, shape: torch.Size, known: int) -> tuple[np.ndarray, ...]:
         """For each patch: a donor, and a box and a class of its that lies clear of the patch's own lesions."""
         donors, classes = np.arange(len(boxes)), np.full(len(boxes), PADDING)
         offered = np.tile(np.float32([0, 0, 0, 1, 1, 1]), (len(boxes), 1))
         whole = np.argwhere((labels >= 0) & (boxes[..., :3] >= 0).all(-1) & (boxes[..., 3:] <= shape).all(-1))
         centers, sizes = centers_and_sizes(boxes)
-        for patch in np.flatnonzero(self.R.random_sample(len(boxes)) < self.prob) if len(whole) else ():
+        for patch in np.flatnonzero(self.R.random_sample(known) < self.prob) if len(whole) else ():
             source = tuple(whole[self.R.randint(len(whole))])
             touching = (np.abs(centers[patch] - centers[source]) < (sizes[patch] + sizes[source]) * GONE / 2).all(-1)
             if not touching[labels[patch] != PADDING].any():

@@ -38,8 +38,9 @@ SIZES: Presets = {
     ),
 }
 METHODS: Presets = {
-    "auto": dict(unlabeled_patches="pseudo_labels", warmup=0.3, unlabeled_share=0.75),
-    "paper": dict(unlabeled_patches="candidates", warmup=0.4, image_mixup=True, object_mixup=True, scout_views=1),
+    "auto": dict(unlabeled_patches="pseudo_labels", warmup=0.3, unlabeled_share=0.75, guess_floor=0.6),
+    "paper": dict(unlabeled_patches="candidates", warmup=0.4, image_mixup=True, object_mixup=True, scout_views=1,
+                  lesion_factor=1.4),
     "supervised": dict(unlabeled_share=0),
 }
 # fmt: on
@@ -88,7 +89,7 @@ class DetectionOptions(DetectionPredictionOptions, SemiSupervisedOptions, Symmet
     """Turn patches freely, and not only by cube symmetries."""
     zoom: Annotated[float, Field(ge=1)] = 1.5
     """The largest factor by which a patch is enlarged or shrunk. Anatomy with a fixed side gets its root."""
-    paste: Share = 0
+    paste: Share = 0.5
     """The chance of a patch to be offered a lesion from another, where lesions are round and may lie anywhere."""
     hard_negatives: bool = True
     """Place patches on the teacher's false alarms."""
@@ -120,8 +121,8 @@ class DetectionOptions(DetectionPredictionOptions, SemiSupervisedOptions, Symmet
     """Blend lesions with each other."""
     eta: PositiveFloat = 0.2
     """Both MixUps draw their shares from Beta(eta, eta)."""
-    lesion_factor: PositiveFloat = 1.4
-    """The most pseudo-labels, as a multiple of the labeled scans' rate."""
+    lesion_factor: PositiveFloat = 1.7
+    """The most pseudo-labels, as a multiple of the labeled scans' rate. Many labeled lesions lower it."""
     doubt_factor: PositiveFloat = 2.5
     """Down to this multiple, the detections that come next are ignored. Fainter ones are hard negatives."""
     scout_rounds: PositiveInt
