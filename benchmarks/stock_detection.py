@@ -12,7 +12,7 @@ from monai.data import CacheDataset
 from torch import nn
 
 from benchmarks.scans import HIGH, LOW, Scan
-from monai_ssl_plugin.inferers.tiled_detector import NMS_IOU
+from monai_ssl_plugin.geometry.boxes import NMS_IOU
 from monai_ssl_plugin.networks import PyramidDetector
 
 

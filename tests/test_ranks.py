@@ -26,13 +26,15 @@ def torchrun(*arguments):
     return result
 
 
-@pytest.mark.parametrize(("bundle", "method"), [*((bundle, "paper") for bundle in BUNDLES), ("stsc", "auto")])
+@pytest.mark.parametrize(
+    ("bundle", "method"), [*((bundle, "paper") for bundle in BUNDLES), ("stsc", "auto"), ("pseudolabel", "auto")]
+)
 def test_two_ranks_train_in_step_and_evaluate_as_one(tmp_path, bundle, method):
     run, keys = tmp_path / "run", {"size": "tiny", "method": method, "epochs": 3, "steps_per_epoch": 5}
     original = yaml.safe_load(train_config(bundle).read_text("utf-8"))["run"][0]
     (tmp_path / "args.json").write_text(json.dumps({"imports": IMPORTS, "run": [original, DUMP]}))
     arguments = command(train_config(bundle), output_dir=run, amp="false", args_file=tmp_path / "args.json", **keys)
-    result = torchrun(*arguments) if method == "auto" else processes.run(*arguments, ranks=2)
+    result = torchrun(*arguments) if (bundle, method) == ("stsc", "auto") else processes.run(*arguments, ranks=2)
     assert result.returncode == 0, result.stderr[-3000:]
     assert result.stdout.count("Epoch 3/3") == 1
     torch.testing.assert_close(torch.load(run / "0.pt"), torch.load(run / "1.pt"), rtol=0, atol=0)
