@@ -4,6 +4,7 @@ from types import SimpleNamespace
 import processes
 import pytest
 import torch
+from drawing import blank_plots, real_plots
 from helpers import ball_cohort, train
 
 
@@ -11,6 +12,12 @@ def pytest_runtest_setup(item):
     if item.get_closest_marker("cuda") and not torch.cuda.is_available():
         pytest.skip("there is no GPU")
     torch.manual_seed(0)
+
+
+@pytest.fixture(autouse=True)
+def plots(request):
+    with real_plots() if request.node.get_closest_marker("draws") else blank_plots():
+        yield
 
 
 @pytest.fixture
@@ -23,7 +30,13 @@ def quick_starts(monkeypatch):
 @pytest.fixture(scope="session")
 def trained(tmp_path_factory):
     """A bundle's run with `method: paper` on its generated set. Tests must leave it unchanged."""
-    return functools.cache(lambda bundle: train(bundle, tmp_path_factory.mktemp(bundle) / "run", method="paper"))
+
+    @functools.cache
+    def run(bundle):
+        with real_plots():
+            return train(bundle, tmp_path_factory.mktemp(bundle) / "run", method="paper")
+
+    return run
 
 
 @pytest.fixture(scope="session")

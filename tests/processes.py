@@ -9,6 +9,8 @@ import sys
 import tempfile
 from pathlib import Path
 
+from drawing import blank_plots
+
 SERVER = multiprocessing.get_context("forkserver")
 
 
@@ -19,6 +21,7 @@ def _run(arguments, environment, folder):
     multiprocessing.set_start_method("fork", force=True)
     for stream, name in ((1, "out"), (2, "err")):
         os.dup2(os.open(Path(folder, name), os.O_WRONLY | os.O_CREAT | os.O_APPEND), stream)
+    blank_plots().start()
     sys.argv = arguments[1:]
     try:
         runpy.run_module(arguments[1], run_name="__main__", alter_sys=True)

@@ -90,6 +90,7 @@ def test_a_page_s_python_runs_and_its_commands_and_links_exist(page):
         assert (page.parent / target).exists(), target
 
 
+@pytest.mark.draws
 def test_the_tutorial_runs_as_written(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     for language, block in re.findall(r"```(sh|python)\n(.*?)```", TUTORIAL.read_text("utf-8"), re.DOTALL):

@@ -61,6 +61,7 @@ def test_a_copied_bundle_is_whole(tmp_path, bundle):
     assert (tmp_path / "copy/docs/README.md").exists() and (tmp_path / "copy/LICENSE").exists()
 
 
+@pytest.mark.draws
 def test_compare_gives_paired_verdicts_and_resumes(trained, tmp_path, capsys, quick_starts):
     data, out = trained("stsc") / "eval/generated_data", tmp_path / "out"
     arguments = ["compare", "stsc", str(data), str(out), "--seeds=2", "--other-seeds=1", "--unlabeled-fractions", "0.5"]

@@ -61,6 +61,7 @@ def kill_during(arguments, run, rng):
 )
 def test_a_killed_run_resumes_bit_for_bit(tmp_path, bundle, method, workers):
     keys = {"size": "tiny", "method": method, "epochs": 6, "steps_per_epoch": 6, "device": "cpu", "amp": "false"}
+    keys |= {"test_views": 1, "cache_dir": tmp_path / "cache"}
     arguments = command(train_config(bundle), output_dir=tmp_path / "killed", num_workers=workers, **keys)
     rng = np.random.default_rng(workers)
     for _ in range(2):
