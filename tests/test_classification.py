@@ -89,6 +89,7 @@ def test_a_class_with_one_label_and_none_in_test_is_reported(data, tmp_path):
     assert "No labeled training case has the class None" in (run / "eval/train.log").read_text("utf-8")
 
 
+@pytest.mark.draws
 def test_ids_and_labels_stay_text(data, tmp_path):
     def rename(rows):
         names = {"fine": "=1+1", "medium": "<script>x</script>", "coarse": "$a_@b#", "": ""}
