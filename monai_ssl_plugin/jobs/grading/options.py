@@ -32,7 +32,7 @@ SIZES: Presets = {
     ),
 }
 METHODS: Presets = {
-    "auto": dict(rg_magnitude=True, unlabeled_share=0.75, warmup=0.3),
+    "auto": dict(rg_magnitude=True, unlabeled_share=0.75, warmup=0.5),
     "paper": dict(mh_complete=True, rg_direction=True, rg_magnitude=True, pool_logits=False),
     "supervised": dict(paths="separate"),
     "complete_only": dict(paths="plain", complete_only=True, pool_logits=False),
