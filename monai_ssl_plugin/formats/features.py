@@ -72,7 +72,8 @@ def _entry(path: Path, content: Mapping[str, Any]) -> Any:
 
 def _shape(path: Path, stored: Any) -> tuple[int, int]:
     """A lone vector, as from a model of whole slides, is one tile. A leading batch axis of 1 is dropped."""
-    *batch, tiles, channels = 1, 1, *stored.shape
+    padded: list[int] = [1, 1, *stored.shape]
+    *batch, tiles, channels = padded
     if set(batch) - {1} or not stored.shape or np.dtype(stored.dtype).kind != "f":
         raise InputError(
             f"{path.name} holds {stored.dtype} of shape {stored.shape}, but features are floats of (tiles, channels)"

@@ -41,8 +41,8 @@ class LesionPaste(Randomizable):
         lesion, around = _mean(given, core), _mean(given, (radii > WHOLE) & (radii < AROUND))
         contrast = lesion - around
         is_taken = ((lesion - _mean(images, core)) * contrast).sum(1, True) > contrast.square().sum(1, True) / 2
-        strength = self.R.uniform(self.faintest, 2 - self.faintest, len(images)).clip(max=1) * (classes >= 0)
-        strength = sent(strength, images.device, images.dtype).view_as(is_taken) * is_taken
+        drawn = self.R.uniform(self.faintest, 2 - self.faintest, len(images)).clip(max=1) * (classes >= 0)
+        strength = sent(drawn, images.device, images.dtype).view_as(is_taken) * is_taken
         change = given - images
         weight = ((GONE - radii) / (GONE - WHOLE)).clamp(0, 1) * ((change * contrast).sum(1, True) > 0) * strength
         pasted = torch.addcmul(images, change, weight)

@@ -156,7 +156,7 @@ def _mean_auc(cases: Sequence[Case], views: Sequence[dict[str, Any]]) -> dict[st
     """It has an interval if the views have the same cases, since only then are their resamples the same."""
     if not views:
         return {"auc": None}
-    draws = [view.get(f"auc{DRAWS}", []) if view["cases"] == len(cases) else [] for view in views]
+    draws: list[Any] = [view.get(f"auc{DRAWS}", []) if view["cases"] == len(cases) else [] for view in views]
     means = np.array(draws, float).mean(0) if all(draws) else np.empty(0)
     patients = support([case.patient for case in cases], np.ones(len(cases), bool))
     return figure("auc", np.mean([view["auc"] for view in views]), means, patients, compared=True)
