@@ -19,7 +19,7 @@ def test_it_learns_and_predicts_a_plain_folder(trained, tmp_path):
     run = trained("stsc")
     assert read_json(run / "eval/metrics.json")["test"]["auc"] > 0.9
     rows = predict(run, run / "eval/generated_data/images", tmp_path)
-    assert list(rows[0]) == ["id", "prediction", "p_coarse", "p_fine", "p_medium"]
+    assert list(rows[0]) == ["id", "prediction", "p_coarse", "p_fine", "p_medium", "unusual"]
     assert len(rows) == 105
     assert all(sum(float(row[name]) for name in list(row)[2:]) == pytest.approx(1, abs=1e-5) for row in rows)
     page = (run / "eval/report.html").read_text("utf-8")
