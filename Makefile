@@ -1,18 +1,24 @@
 PYTHON ?= python3
 BIN = .venv/bin
 
-.PHONY: demo test benchmark keys versions
+.PHONY: demo test lint pytest benchmark keys versions
 
 demo: .venv/installed
 	rm -rf runs/demo
 	$(BIN)/python -m monai.bundle run --config_file bundles/focalmix_lesion_detection/configs/train.yaml \
 		--size tiny --epochs 10 --output_dir runs/demo
 
+# mypy takes minutes over NumPy's overloads, on one core, so it runs beside the tests.
 test: .venv/installed
+	$(MAKE) --no-print-directory -j2 lint pytest
+
+lint: .venv/installed
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
-	$(BIN)/mypy --num-workers 2
+	$(BIN)/mypy --num-workers 0
 	$(BIN)/lint-imports --no-logo
+
+pytest: .venv/installed
 	OMP_NUM_THREADS=1 $(BIN)/python -m pytest -q -n 2 --dist worksteal
 
 benchmark: .venv/installed

@@ -21,7 +21,7 @@ def test_it_learns_and_predicts_a_plain_folder(trained, tmp_path):
     rows = predict(run, run / "eval/generated_data/images", tmp_path)
     assert list(rows[0]) == ["id", "prediction", "p_coarse", "p_fine", "p_medium", "unusual"]
     assert len(rows) == 105
-    assert all(sum(float(row[name]) for name in list(row)[2:]) == pytest.approx(1, abs=1e-5) for row in rows)
+    assert all(sum(float(row[name]) for name in list(row)[2:-1]) == pytest.approx(1, abs=1e-5) for row in rows)
     page = (run / "eval/report.html").read_text("utf-8")
     assert "Yellow is the evidence" in page and "Relation matrices" in page and 'src="http' not in page
 
@@ -100,7 +100,7 @@ def test_ids_and_labels_stay_text(data, tmp_path):
     page = (run / "eval/report.html").read_text("utf-8")
     assert "&lt;script&gt;" in page and "<script>" not in page and "<b>" not in page
     rows = predict(run, data, tmp_path / "out")
-    assert list(rows[0])[2:] == ["p_$a_@b#", "p_<script>x</script>", "p_=1+1"]
+    assert list(rows[0])[2:] == ["p_$a_@b#", "p_<script>x</script>", "p_=1+1", "unusual"]
     assert not any(cell.startswith(("=", "@")) for row in rows for cell in row.values())
 
 
