@@ -19,7 +19,7 @@ def compressible(content):
     """Large tensors repeat their first values, which keeps the archive small."""
     if isinstance(content, dict):
         for key, value in content.items():
-            if key != "found":  # the scout's detections must stay boxes
+            if key not in ("found", "chosen"):  # detections must stay boxes, and pseudo-masks must unpack
                 compressible(value)
     elif isinstance(content, torch.Tensor) and content.numel() > 61:
         content.copy_(content.flatten()[torch.arange(content.numel()) % 61].view(content.shape))
