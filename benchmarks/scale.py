@@ -41,10 +41,10 @@ def _write_scans(folder: Path, count: int, labeled: int) -> None:
 
 
 def _write_pictures(folder: Path, count: int, labeled: int) -> None:
-    rng = np.random.default_rng(0)
-    for k in range(count):
-        Image.fromarray(rng.integers(255, size=(32, 32), dtype=np.uint8)).save(folder / f"{k}.png", compress_level=1)
-    rows = ([f"{k}.png", k % 7 if k < labeled else ""] for k in range(count))
+    rng, rows = np.random.default_rng(0), [[f"images/{k}.png", k % 7 if k < labeled else ""] for k in range(count)]
+    (folder / "images").mkdir()
+    for name, _ in rows:
+        Image.fromarray(rng.integers(255, size=(32, 32), dtype=np.uint8)).save(folder / f"{name}", compress_level=1)
     write_csv(folder / "cases.csv", ["image", "label"], rows)
 
 
