@@ -110,3 +110,15 @@ def test_fusing_identical_rows_gives_them_back(models):
     low, scores = rng.uniform(0, 30, (200, 3)), np.sort(rng.random(200).round(1))[::-1]
     rows = np.c_[low, low + rng.uniform(2, 9, (200, 3)), scores, rng.integers(3, size=200)].astype(np.float32)
     assert np.array_equal(fuse_detections([rows] * models), rows)
+
+
+def test_folding_the_batch_norms_changes_no_output():
+    network, images = PyramidDetector(2, 1, 2, [4, 8], [1, 1], 4), torch.rand(3, 2, 16, 16, 16)
+    for norm in (module for module in network.modules() if isinstance(module, torch.nn.BatchNorm3d)):
+        for values in (norm.weight, norm.bias, norm.running_mean, norm.running_var):
+            values.detach().uniform_(0.5, 1.5)
+    folded = network.eval()(images)
+    for module in network.modules():
+        if isinstance(module, torch.nn.Sequential):
+            module.__class__ = torch.nn.Sequential
+    torch.testing.assert_close(folded, network(images))

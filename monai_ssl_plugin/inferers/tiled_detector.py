@@ -15,6 +15,7 @@ from monai_ssl_plugin.geometry.boxes import centers_and_sizes
 from monai_ssl_plugin.geometry.fusion import one_box_a_finding
 from monai_ssl_plugin.geometry.symmetry import Symmetry, spread_symmetries, symmetries
 from monai_ssl_plugin.geometry.tensors import sent
+from monai_ssl_plugin.inferers.heap import reused_memory
 from monai_ssl_plugin.inferers.precision import AutocastInferer
 
 CANDIDATES_PER_TILE = 2000
@@ -85,7 +86,8 @@ class TiledDetector(Inferer):
 
     @torch.no_grad()
     def __call__(self, inputs: torch.Tensor, network: Callable, *args: Any, **kwargs: Any) -> list[torch.Tensor]:
-        return [self._detect(scan, network) for scan in inputs]
+        with reused_memory(inputs):
+            return [self._detect(scan, network) for scan in inputs]
 
     def _detect(self, scan: torch.Tensor, network: Callable) -> torch.Tensor:
         tiles = product(*(list(self._spans(scan, axis, network)) for axis in range(3)))

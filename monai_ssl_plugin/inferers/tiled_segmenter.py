@@ -12,6 +12,7 @@ from monai.inferers import Inferer
 
 from monai_ssl_plugin.geometry.symmetry import spread_symmetries
 from monai_ssl_plugin.geometry.top_two import pack, top_two
+from monai_ssl_plugin.inferers.heap import reused_memory
 from monai_ssl_plugin.inferers.precision import AutocastInferer
 
 TILE_SIDES = {2: 512, 3: 112}
@@ -54,7 +55,8 @@ class TiledSegmenter(Inferer):
         self.tile, self.forward = tile or TILE_SIDES[len(patch)], AutocastInferer(amp)
 
     def __call__(self, inputs: torch.Tensor, network: Callable, *args: Any, **kwargs: Any) -> list[torch.Tensor]:
-        return [torch.from_numpy(pack(self._planes(scan, network))) for scan in inputs]
+        with reused_memory(inputs):
+            return [torch.from_numpy(pack(self._planes(scan, network))) for scan in inputs]
 
     @torch.no_grad()
     def _planes(self, scan: torch.Tensor, network: Callable) -> np.ndarray:

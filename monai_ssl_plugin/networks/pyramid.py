@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from math import log
+from typing import Any, cast
 
 import torch
 import torch.nn.functional as F
@@ -10,10 +11,24 @@ from torch import nn
 PRIOR = 0.01
 
 
+class _NormedConvolution(nn.Sequential):
+    def forward(self, features: torch.Tensor) -> torch.Tensor:
+        if not torch.jit.is_scripting() and features.is_cpu and not self[1].training:
+            return self._folded(features)
+        return self[1](self[0](features))
+
+    def _folded(self, features: torch.Tensor) -> torch.Tensor:
+        """On a processor, a pass over the features costs more than scaling the kernel does."""
+        convolution, norm = cast("tuple[Any, Any]", self)
+        scale = norm.weight * (norm.running_var + norm.eps).rsqrt()
+        kernel, shift = convolution.weight * scale.view(-1, 1, 1, 1, 1), norm.bias - norm.running_mean * scale
+        return F.conv3d(features, kernel, shift, convolution.stride, convolution.padding, convolution.dilation, 1)
+
+
 def _convolution(before: int, after: int, kernel: int, stride: int = 1) -> nn.Sequential:
     # Strided kernels are even, so that each feature is centered in its cell, as the anchors are.
     convolution = nn.Conv3d(before, after, kernel, stride, padding=(kernel - stride) // 2, bias=False)
-    return nn.Sequential(convolution, nn.BatchNorm3d(after))
+    return _NormedConvolution(convolution, nn.BatchNorm3d(after))
 
 
 class _BasicBlock(nn.Module):
