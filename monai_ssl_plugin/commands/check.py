@@ -1,6 +1,5 @@
 """``monai-ssl check``."""
 
-import json
 from argparse import Namespace
 from collections import Counter
 from dataclasses import replace
@@ -94,11 +93,12 @@ def _plan_and_draw(job: Job, cohort: Cohort, options: Any, problems: list[str]) 
         unreadable = describe(_unreadable(cohort))
         problems += ([] if str(error) in unreadable else [f"no plan can be made: {error}"]) + unreadable
         return []
-    print(f"Plan: {json.dumps(task.shown_plan, ensure_ascii=False, separators=(',', ':'))}")
+    words = task.plan_in_words()
+    print("Plan:", *(f"  {part}: {text}" for part, text in words.items()), sep="\n")
     failures = task.dataset(cohort).failures()
     problems += describe(failures)
     shown = evenly([case for case in cohort if case.classes and case.id not in failures], DRAWN_CASES)
-    plan = Section("Plan", table=[["", ""], *map(list, task.plan_in_words().items())])
+    plan = Section("Plan", table=[["", ""], *map(list, words.items())])
     return [plan, Section("Labeled cases, as the network gets them", gallery=task.draw_labels(shown))]
 
 
