@@ -25,6 +25,7 @@ from monai.utils import set_determinism
 
 import monai_ssl_plugin as ssl
 from monai_ssl_plugin.bundle.config import Config
+from monai_ssl_plugin.inferers.heap import reused_memory
 from monai_ssl_plugin.jobs.registry import find_job
 from monai_ssl_plugin.run.training import Run
 from monai_ssl_plugin.shipped import TRAIN
@@ -127,7 +128,8 @@ def ours(keys: dict[str, Any], target: float) -> Curve:
     with config.in_use():
         run, trainer = config.value("experiment"), config.value("train#trainer")
         trainer.add_event_handler(Events.EPOCH_COMPLETED, note)
-        trainer.run()
+        with reused_memory(run.options.device):
+            trainer.run()
         run.close()
     return curve
 

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable
+from contextlib import nullcontext
 from operator import itemgetter
 from typing import Any
 
@@ -15,6 +16,7 @@ import monai_ssl_plugin as ssl
 from benchmarks import scans
 from benchmarks.stock_detection import retina_net, small_network, zoo_patches
 from benchmarks.timing import Contest, Setting
+from monai_ssl_plugin.inferers.heap import reused_memory
 from monai_ssl_plugin.inferers.precision import place
 
 STEPS = defaultdict(lambda: 64, cpu=20)
@@ -29,7 +31,7 @@ def epoch(
     infer: Any = None,
     stock: bool = False,
 ) -> Callable:
-    """One epoch of MONAI's trainer, giving its losses. As in a run, ours replays the network on a GPU."""
+    """One epoch of MONAI's trainer, giving its losses. As in a run, ours reuses memory or, on a GPU, replays."""
     optimizer = torch.optim.AdamW(network.parameters(), 1e-3, fused=True)
     infer = infer or ssl.AutocastInferer(setting.amp)
     infer = ssl.ReplayInferer(infer) if setting.device.type == "cuda" and not stock else infer
@@ -54,7 +56,8 @@ def epoch(
         trainer.add_event_handler(
             Events.ITERATION_COMPLETED, lambda: losses.append(trainer.state.output["loss"].detach())
         )  # type: ignore[call-overload, index]
-        trainer.run()
+        with nullcontext() if stock else reused_memory(setting.device):
+            trainer.run()
         return torch.stack(losses).tolist()
 
     return run

@@ -86,7 +86,7 @@ class TiledDetector(Inferer):
 
     @torch.no_grad()
     def __call__(self, inputs: torch.Tensor, network: Callable, *args: Any, **kwargs: Any) -> list[torch.Tensor]:
-        with reused_memory(inputs):
+        with reused_memory(inputs.device):
             return [self._detect(scan, network) for scan in inputs]
 
     def _detect(self, scan: torch.Tensor, network: Callable) -> torch.Tensor:

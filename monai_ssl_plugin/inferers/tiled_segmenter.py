@@ -55,7 +55,7 @@ class TiledSegmenter(Inferer):
         self.tile, self.forward = tile or TILE_SIDES[len(patch)], AutocastInferer(amp)
 
     def __call__(self, inputs: torch.Tensor, network: Callable, *args: Any, **kwargs: Any) -> list[torch.Tensor]:
-        with reused_memory(inputs):
+        with reused_memory(inputs.device):
             return [torch.from_numpy(pack(self._planes(scan, network))) for scan in inputs]
 
     @torch.no_grad()

@@ -16,6 +16,7 @@ from monai_ssl_plugin.files import write_json
 from monai_ssl_plugin.handlers.checkpoints import BestModel
 from monai_ssl_plugin.handlers.history import History
 from monai_ssl_plugin.inferers.evaluator import CaseEvaluator
+from monai_ssl_plugin.inferers.heap import reused_memory
 from monai_ssl_plugin.inferers.precision import place
 from monai_ssl_plugin.inferers.replay import ReplayInferer
 from monai_ssl_plugin.jobs.options import Presets, Tag
@@ -157,7 +158,8 @@ class Run:
             trainer.inferer = ReplayInferer(trainer.inferer)
             trainer.inferer.attach(trainer)
         try:
-            trainer.run()
+            with reused_memory(self.options.device):
+                trainer.run()
         except Exception as error:
             if not is_out_of_memory(error):
                 raise

@@ -1,7 +1,7 @@
 """Turning, zooming and bending a batch of images together with their masks, on their device."""
 
-from collections.abc import Sequence
-from math import ceil, log, radians
+from collections.abc import Iterator, Sequence
+from math import ceil, log, prod, radians
 
 import numpy as np
 import torch
@@ -11,8 +11,6 @@ from monai.transforms import RandomizableTrait
 from monai_ssl_plugin.geometry.symmetry import symmetries as all_symmetries
 from monai_ssl_plugin.geometry.tensors import sent
 
-# A mask is resampled as one channel for each class. So many at a time bound the memory.
-CLASSES_AT_ONCE = 8
 BEND_CELLS = 4
 BLOCK_FACTORS = {2: 1.75, 3: 1.5}
 
@@ -76,14 +74,18 @@ class RandBatchWarp(RandomizableTrait):
             The patches, and each class's share of each voxel, ``(batch, classes, *shape)``. The shares sum to 0 where
             the mask is ignored, and outside the block.
         """
-        grid = self._grid(len(images), images.shape[2:], images.device)
-        indices = torch.arange(self.classes, device=masks.device).view(-1, *[1] * len(self.shape))
-        groups = ((masks == group).float() for group in indices.split(CLASSES_AT_ONCE))
-        first = F.grid_sample(torch.cat([images, next(groups)], 1), grid, align_corners=False)
-        rest = [F.grid_sample(group, grid, align_corners=False) for group in groups]
-        return first[:, : images.shape[1]], torch.cat([first[:, images.shape[1] :], *rest], 1)
+        count, channels, *block = images.shape
+        voxels = F.pad(images, [1, 1] * len(block)).flatten(2)
+        labels = F.pad(masks.long().clamp(max=self.classes), [1, 1] * len(block), value=self.classes).flatten(2)
+        patches, shares = (images.new_zeros(count, depth, prod(self.shape)) for depth in (channels, self.classes + 1))
+        # Each neighbor adds its weight to its own class, so the time doesn't grow with the count of classes.
+        for index, weight in _neighbors(self._offsets(count, images.device), [side + 2 for side in block]):
+            patches.addcmul_(voxels.gather(2, index.expand(-1, channels, -1)), weight)
+            shares.scatter_add_(1, labels.gather(2, index), weight)
+        return patches.unflatten(2, self.shape), shares[:, :-1].unflatten(2, self.shape)
 
-    def _grid(self, count: int, block: Sequence[int], device: torch.device) -> torch.Tensor:
+    def _offsets(self, count: int, device: torch.device) -> torch.Tensor:
+        """``(count, dims, voxels)``: where each voxel of a patch lies, in voxels from its block's middle."""
         self._constants = turns, offsets, steps = [sent(part, device) for part in self._constants]
         dims = len(self.shape)
         is_warped = torch.rand(count, 1, 1, device=device) < self.prob
@@ -93,10 +95,23 @@ class RandBatchWarp(RandomizableTrait):
         turn = turns[torch.randint(len(turns), (count,), device=device)]
         points = (turn @ _rotation(angles.triu(1) * radians(self.degrees)) * scales) @ offsets
         shifts = smooth_field(count, dims, self.shape, BEND_CELLS, device).flatten(2)
-        points = points.addcmul_(shifts, bends[:, :1] * (self.bend * self._side))
-        # grid_sample has the last axis first, and runs from -1 to 1 across the block.
-        axes = [points[:, axis] * (2 / block[axis] / steps[axis]) for axis in reversed(range(dims))]
-        return torch.stack(axes, -1).view(count, *self.shape, dims)
+        return points.addcmul_(shifts, bends[:, :1] * (self.bend * self._side)).div_(steps[:, None])
+
+
+def _neighbors(offsets: torch.Tensor, block: Sequence[int]) -> Iterator[tuple[torch.Tensor, torch.Tensor]]:
+    """The flat indices and weights of linear interpolation. A position beyond the block reads its border."""
+    first, weights = offsets.new_zeros((), dtype=torch.long), {0: offsets.new_ones(())}
+    for offset, side in zip(offsets.split(1, 1), block, strict=True):
+        position = (offset + (side - 1) / 2).clamp_(0, side - 1)
+        low = position.floor().clamp_(max=side - 2)
+        first, far = first * side + low.long(), position.sub_(low)
+        weights = {
+            step * side + k: weight * share
+            for step, weight in weights.items()
+            for k, share in enumerate((1 - far, far))
+        }
+    for step, weight in weights.items():
+        yield first + step, weight
 
 
 def _rotation(upper: torch.Tensor) -> torch.Tensor:
