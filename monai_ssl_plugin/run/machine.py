@@ -12,7 +12,7 @@ from monai_ssl_plugin.jobs.options import Options
 lazy from monai_ssl_plugin.inferers.precision import has_fast_bf16
 
 MAX_WORKERS = 8
-# What the largest of the `medium` recipes needs at its own batch size.
+# What the largest of the `medium` recipes needs at its own batch size. An estimate: it has not run on a GPU.
 MEDIUM_BYTES = 10 * 2**30
 
 
