@@ -1,17 +1,15 @@
 """Where segmentation's training patches are cut."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
 from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
-from torch.utils.data import BatchSampler
 
-from monai_ssl_plugin import distributed
 from monai_ssl_plugin.cases.label_maps import IGNORED
 from monai_ssl_plugin.data.cache import CaseDataset
+from monai_ssl_plugin.data.drawn import DrawnPatches
 from monai_ssl_plugin.data.scan_store import Cut, ScanStore
 from monai_ssl_plugin.geometry.label_maps import box_of, class_boxes
 
@@ -41,7 +39,7 @@ class MaskPatch(NamedTuple):
     mask: np.ndarray | None
 
 
-class MaskPatches(torch.utils.data.Dataset):
+class MaskPatches(DrawnPatches):
     """An epoch of upright blocks with their masks, in batch order, from which the step takes warped patches.
 
     A block depends only on the seed, the rank, the step and the pseudo-masks.
@@ -68,14 +66,9 @@ class MaskPatches(torch.utils.data.Dataset):
         needs_masks: bool = True,
         seed: int = 0,
     ) -> None:
-        self.masks, self.shapes = masks, np.array(shapes)
-        self.steps_per_epoch, self.batch_size, self.unlabeled_per_batch = (
-            steps_per_epoch,
-            batch_size,
-            unlabeled_per_batch,
-        )
+        super().__init__(steps_per_epoch, batch_size, seed)
+        self.masks, self.shapes, self.unlabeled_per_batch = masks, np.array(shapes), unlabeled_per_batch
         self.patch, self.block = (np.array([1, *sides][-3:]) for sides in (patch, block))
-        self.seed, self.rank, self.epoch = seed, distributed.rank(), 0
         self.stores = {"image": ScanStore(scans.array, len(scans), self.block.tolist())}
         self.labeled, self.pool = list(range(len(masks))), list(range(len(masks), len(scans)))
         self.unlabeled = [] if needs_masks else self.pool
@@ -93,18 +86,6 @@ class MaskPatches(torch.utils.data.Dataset):
         self._spots = {scan: self._spots[scan] for scan in self.labeled}
         self._spots |= {scan: _spots(mask.labels) + mask.corner for scan, mask in masks.items()}
 
-    def set_epoch(self, epoch: int) -> None:
-        """Epochs count from 0."""
-        self.epoch = epoch
-
-    def __len__(self) -> int:
-        return self.steps_per_epoch * self.batch_size
-
-    @property
-    def batch_sampler(self) -> BatchSampler:
-        """For ``epoch_loader``: draws the patches in the main process, where the pseudo-masks change."""
-        return BatchSampler(_Draws(self), self.batch_size, drop_last=False)  # type: ignore[arg-type]
-
     def __getitem__(self, index: int | MaskPatch) -> dict[str, Any]:
         """A drawn patch's ``image`` is only read, and left for ``epoch_loader`` to cut on its device."""
         patch, store = index if isinstance(index, MaskPatch) else self.draw(index), self.stores["image"]
@@ -117,10 +98,7 @@ class MaskPatches(torch.utils.data.Dataset):
         }
 
     def draw(self, index: int) -> MaskPatch:
-        if index >= len(self):
-            raise IndexError(index)
-        step, slot = divmod(self.epoch * len(self) + index, self.batch_size)
-        rng = np.random.default_rng([self.seed, self.rank, step, slot])
+        _, slot, rng = self._place(index)
         is_unlabeled = bool(self.unlabeled) and slot >= self.batch_size - self.unlabeled_per_batch
         scans = self.unlabeled if is_unlabeled else self.labeled
         scan = scans[rng.integers(len(scans))]
@@ -137,17 +115,6 @@ class MaskPatches(torch.utils.data.Dataset):
         if (pseudo := self._pseudo.get(scan)) is None:
             return MaskPatch(cut, np.full(tuple(self.block), IGNORED, np.uint8))
         return MaskPatch(cut, _block(pseudo.labels, origin - pseudo.corner, self.block))
-
-
-@dataclass
-class _Draws:
-    patches: MaskPatches
-
-    def __len__(self) -> int:
-        return len(self.patches)
-
-    def __iter__(self) -> Iterator[MaskPatch]:
-        yield from map(self.patches.draw, range(len(self)))
 
 
 @lru_cache(OPEN_MASKS)

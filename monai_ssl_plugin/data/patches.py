@@ -1,17 +1,16 @@
 """Where training patches are cut, and what their boxes are."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 import torch
 from torch.nn.utils.rnn import pad_sequence
-from torch.utils.data import BatchSampler
 
-from monai_ssl_plugin import distributed
 from monai_ssl_plugin.cases.case import Case
 from monai_ssl_plugin.data.cache import CaseDataset
+from monai_ssl_plugin.data.drawn import DrawnPatches
 from monai_ssl_plugin.data.outlines import Outlines, read_outlines
 from monai_ssl_plugin.data.scan_store import Cut, ScanStore
 from monai_ssl_plugin.data.turns import Turns
@@ -64,7 +63,7 @@ class Patch(NamedTuple):
     annotated: bool
 
 
-class LesionPatches(torch.utils.data.Dataset):
+class LesionPatches(DrawnPatches):
     """An epoch of patches, in batch order. A patch depends only on the seed, rank, step and the streams.
 
     Args:
@@ -91,9 +90,9 @@ class LesionPatches(torch.utils.data.Dataset):
         seed: int = 0,
         resampled: float = 0.7,
     ) -> None:
-        self.scans, self.plan, self.steps_per_epoch, self.batch_size = scans, plan, steps_per_epoch, batch_size
+        super().__init__(steps_per_epoch, batch_size, seed)
+        self.scans, self.plan, self.zoom, self.rotate = scans, plan, zoom, rotate
         self.unlabeled_per_batch, self.first_unlabeled_step = unlabeled_per_batch, first_unlabeled_step
-        self.zoom, self.rotate, self.seed, self.rank, self.epoch = zoom, rotate, seed, distributed.rank(), 0
         self.resampled, self.shapes = resampled, [plan.grid(case).shape for case in scans.cases]
         self.stores = {"image": ScanStore(scans.array, len(scans), [plan.patch_size] * 3)}
         self.annotations: dict[int, tuple[np.ndarray, np.ndarray]] = {}
@@ -118,18 +117,6 @@ class LesionPatches(torch.utils.data.Dataset):
         self.labeled = Stream(list(self.annotations), np.concatenate(lesions))
         self.unlabeled = Stream([index for index, case in enumerate(scans.cases) if not case.labeled])
 
-    def set_epoch(self, epoch: int) -> None:
-        """Epochs count from 0."""
-        self.epoch = epoch
-
-    def __len__(self) -> int:
-        return self.steps_per_epoch * self.batch_size
-
-    @property
-    def batch_sampler(self) -> BatchSampler:
-        """For ``epoch_loader``: draws the patches in the main process, where the scout changes the streams."""
-        return BatchSampler(_Draws(self), self.batch_size, drop_last=False)  # type: ignore[arg-type]
-
     def __getitem__(self, index: int | Patch) -> dict[str, Any]:
         """A drawn patch's ``image`` is only read, and left for ``epoch_loader`` to cut on its device."""
         patch, store = index if isinstance(index, Patch) else self.draw(index), self.stores["image"]
@@ -142,10 +129,7 @@ class LesionPatches(torch.utils.data.Dataset):
         }
 
     def draw(self, index: int) -> Patch:
-        if index >= len(self):
-            raise IndexError(index)
-        step, slot = divmod(self.epoch * len(self) + index, self.batch_size)
-        rng = np.random.default_rng([self.seed, self.rank, step, slot])
+        step, slot, rng = self._place(index)
         is_late_slot = step >= self.first_unlabeled_step and slot >= self.batch_size - self.unlabeled_per_batch
         scan, point = (self.unlabeled if is_late_slot and self.unlabeled.scans else self.labeled).draw(rng)
         size = self.plan.patch_size
@@ -180,17 +164,6 @@ class LesionPatches(torch.utils.data.Dataset):
             turn = self.turns.tilted(rng, UNKNOWN_SHAPE_TILT)
         zoom = 1 if is_crop else self.zoom
         return turn * zoom ** rng.uniform(-1, 1) * (zoom**0.3) ** rng.uniform(-1, 1, 3)
-
-
-@dataclass
-class _Draws:
-    patches: LesionPatches
-
-    def __len__(self) -> int:
-        return len(self.patches)
-
-    def __iter__(self) -> Iterator[Patch]:
-        yield from map(self.patches.draw, range(len(self)))
 
 
 def spots(scan: int, boxes: np.ndarray) -> np.ndarray:
