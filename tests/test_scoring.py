@@ -16,6 +16,7 @@ from monai_ssl_plugin.files import write_json
 from monai_ssl_plugin.formats.marks import Marks
 from monai_ssl_plugin.jobs.detection import scores as detection
 from monai_ssl_plugin.jobs.detection.report import froc_section
+from monai_ssl_plugin.metrics.bootstrap import interval
 from monai_ssl_plugin.metrics.classes import choose_thresholds, class_metrics
 from monai_ssl_plugin.metrics.froc import froc, judge_scan
 from monai_ssl_plugin.metrics.paired import Score, estimate, paired_difference, verdict
@@ -168,6 +169,12 @@ def test_a_rare_class_has_no_interval_and_neither_has_a_mean_over_it():
     assert given == {"accuracy", "specificity"}
     assert result["auc_draws"] == [] and len(result["per_class"]["cancer"]["roc"]) == 1
     assert class_section("", result).text.startswith("The positive class is cancer. An interval needs 10 patients")
+
+
+def test_a_nearly_perfect_score_is_no_surer_than_a_perfect_one():
+    exact, draws = binomtest(15, 15).proportion_ci().low, np.linspace(0.98, 1.02, 100).clip(max=1)
+    assert interval(draws, 15) == pytest.approx([exact, 1], abs=1e-5)
+    assert interval(1 - draws, 15) == pytest.approx([0, 1 - exact], abs=1e-5)
 
 
 def test_a_perfect_score_has_the_exact_binomial_interval():

@@ -36,8 +36,11 @@ def interval(draws: np.ndarray, patients: int) -> list[Any] | None:
         return None
     low, high = np.nanquantile(draws, [TAIL, 1 - TAIL], axis=0)
     # Patients who all score alike show no spread. This share of others could still go unseen (Clopper and Pearson).
-    unseen = np.isclose(low, high) * (1 - TAIL ** (1 / patients))
-    return np.stack([low * (1 - unseen), high + unseen * (1 - high)]).round(6).tolist()
+    unseen, is_flat = 1 - TAIL ** (1 / patients), np.isclose(low, high)
+    # Nor is a score that is nearly perfect, or nearly 0, any surer than one that is exactly so.
+    ends = np.minimum(low, high * (1 - unseen)), np.maximum(high, low + unseen * (1 - low))
+    widened = np.stack([is_flat | np.isclose(high, 1), is_flat | np.isclose(low, 0)])
+    return np.where(widened, ends, [low, high]).round(6).tolist()
 
 
 def figure(name: str, value: float, draws: np.ndarray, patients: int, compared: bool = False) -> dict[str, Any]:

@@ -16,7 +16,7 @@ def training_section(rows: Sequence[dict[str, float]], chosen_epoch: int) -> Sec
         axes.plot(*zip(*((row["epoch"], row[name]) for row in rows if name in row), strict=True), marker=".")
         axes.axvline(chosen_epoch, color="gray", linestyle=":")
         axes.set_title(name.replace("_", " "), fontsize=10)
-        axes.locator_params(axis="x", integer=True, nbins=5)
+        axes.locator_params(axis="x", integer=True, nbins=5, min_n_ticks=1)
     return Section(
         "Training", f"By epoch. The dotted line is epoch {chosen_epoch}, whose model is kept.", plots=[embed(figure)]
     )

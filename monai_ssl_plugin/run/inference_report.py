@@ -16,7 +16,7 @@ from monai_ssl_plugin.report.words import plan_section
 
 REPORT = "report.html"
 DRAWN_SCANS, DRAWN_PICTURES, DRAWN_UNUSUAL, LISTED = 12, 36, 6, 100
-DOUBT = "Doubt is 0 where the model is sure, and 1 for one answer that is as open as a coin's toss."
+DOUBT = "Doubt is 0 where the model is sure, 1 for an answer as open as a coin's toss, and more if more is open."
 UNLIKE = (
     "These cases are unlike the training data in their intensities, in what the network sees in them (features), or in "
     "the count and size of their findings. Don't trust their results, however sure the model is."
