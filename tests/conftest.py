@@ -1,10 +1,11 @@
-import functools
+import os
 from types import SimpleNamespace
 
 import processes
 import pytest
 import torch
 from drawing import blank_plots, real_plots
+from filelock import FileLock
 from helpers import ball_cohort, train
 
 
@@ -28,19 +29,33 @@ def quick_starts(monkeypatch):
 
 
 @pytest.fixture(scope="session")
-def trained(tmp_path_factory):
-    """A bundle's run with `method: paper` on its generated set. Tests must leave it unchanged."""
+def once(tmp_path_factory):
+    """A run that `make(folder)` trains into `folder/run`, in whichever worker asks first. Tests leave it unchanged."""
+    own = tmp_path_factory.getbasetemp()
+    root = own.parent if "PYTEST_XDIST_WORKER" in os.environ else own
 
-    @functools.cache
-    def run(bundle):
-        with real_plots():
-            return train(bundle, tmp_path_factory.mktemp(bundle) / "run", method="paper")
+    def run(name, make):
+        with FileLock(root / f"{name}.lock"):
+            if not (root / name / "done").exists():
+                make(root / name)
+                (root / name / "done").touch()
+        return root / name / "run"
 
     return run
 
 
 @pytest.fixture(scope="session")
-def ball_run(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("balls")
+def trained(once):
+    """A bundle's run with `method: paper` on its generated set."""
+
+    def run(bundle):
+        with real_plots():
+            return once(bundle, lambda folder: train(bundle, folder / "run", method="paper"))
+
+    return run
+
+
+@pytest.fixture(scope="session")
+def ball_run(once):
     keys = {"epochs": 4, "steps_per_epoch": 100, "spacing": 1.0}
-    return train("focalmix", folder / "run", dataset_dir=ball_cohort(folder / "data"), **keys)
+    return once("balls", lambda at: train("focalmix", at / "run", dataset_dir=ball_cohort(at / "data"), **keys))

@@ -66,6 +66,7 @@ def test_a_step_blends_lesions_and_never_ignored_regions():
     boxes = torch.tensor([[[9.0] * 3 + [14] * 3] * MAX_OBJECTS + [[1] * 3 + [4] * 3]] * 2)
     batch = {"image": images, "box": boxes, "label": torch.tensor([[-1] * MAX_OBJECTS + [0]] * 2), "annotated": 2}
     mixed, _ = FocalMixStep(ANCHORS, 1, None, torch.clone, image_mixup=False, eta=1e14)(batch)
+    assert torch.equal(FocalMixStep(ANCHORS, 1, None, torch.clone, eta=1e14, labeled_mixup=False)(batch)[0], images)
     images[:, :, 1:4, 1:4, 1:4] = 0.5
     torch.testing.assert_close(mixed, images)
 

@@ -105,4 +105,5 @@ def regridded(voxels: np.ndarray, grid: Grid, wanted: Grid, order: int, dtype: t
 
 def turned_sizes(sizes: np.ndarray, matrix: np.ndarray) -> np.ndarray:
     """The extents of ellipsoids after a linear map. Unlike a box's, a ball's don't grow when it turns."""
-    return np.linalg.norm(matrix * sizes[..., None, :], axis=-1)
+    turned = matrix * sizes[..., None, :]
+    return np.linalg.norm(turned, axis=-1)

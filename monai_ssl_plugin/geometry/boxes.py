@@ -84,7 +84,8 @@ def overlapping_pairs(first: np.ndarray, second: np.ndarray, threshold: float) -
         return tuple(map(np.concatenate, zip(*parts, strict=True)))
     rows, columns = np.divmod(np.flatnonzero(_touching(first, second)), max(second.shape[1], 1))
     a, b = first.take(rows, 1), second.take(columns, 1)
-    shared = (np.minimum(a[dims:], b[dims:]) - np.maximum(a[:dims], b[:dims])).prod(0)
+    low, high = np.maximum(a[:dims], b[:dims]), np.minimum(a[dims:], b[dims:])
+    shared = (high - low).prod(0)
     union = (a[dims:] - a[:dims]).prod(0) + (b[dims:] - b[:dims]).prod(0) - shared
     iou = shared / (union + np.finfo(np.float32).eps)
     above = iou > threshold

@@ -45,7 +45,8 @@ def fuse_detections(rows: Sequence[np.ndarray]) -> np.ndarray:
     findings = _findings(found[:, :6], models)
     weights, classes = found[:, 6].clip(min=np.finfo(np.float32).tiny), found[:, 7].astype(int)
     boxes, votes = np.zeros((findings.max() + 1, 6)), np.zeros((findings.max() + 1, classes.max() + 1))
-    np.add.at(boxes, findings, found[:, :6] * weights[:, None])
+    weighted = found[:, :6] * weights[:, None]
+    np.add.at(boxes, findings, weighted)
     np.add.at(votes, (findings, classes), weights)
     scores = np.bincount(findings, found[:, 6]) / len(rows)
     fused = np.c_[boxes / votes.sum(1, keepdims=True), scores, votes.argmax(1)]

@@ -165,4 +165,5 @@ def _reaches(rows: np.ndarray, thresholds: np.ndarray) -> np.ndarray:
 def _apart(rows: np.ndarray, boxes: np.ndarray) -> np.ndarray:
     """The detections whose centers are in none of the boxes."""
     centers = centers_and_sizes(rows[:, :6])[0][:, None]
-    return rows[~np.any(np.all((centers >= boxes[:, :3]) & (centers <= boxes[:, 3:]), axis=-1), axis=1)]
+    is_within = (centers >= boxes[:, :3]) & (centers <= boxes[:, 3:])
+    return rows[~is_within.all(-1).any(1)]

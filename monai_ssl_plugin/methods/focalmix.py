@@ -57,6 +57,7 @@ class FocalMixStep(PrepareBatch, Randomizable):
         confidence: the score that a guessed object needs for object-level MixUp.
         lesion_weight: the weight that each labeled lesion's positive anchors share. None gives every anchor weight 1.
         paste: the chance of a patch to be offered a lesion from another. Not in the paper.
+        labeled_mixup: if false, a batch with no unlabeled patch gets no MixUp.
     """
 
     def __init__(
@@ -76,6 +77,7 @@ class FocalMixStep(PrepareBatch, Randomizable):
         lesion_weight: float | None = 2.0,
         amp: bool = False,
         paste: float = 0.0,
+        labeled_mixup: bool = True,
     ) -> None:
         self.anchors, self.classes, self.guesser, self.augment = (
             anchors,
@@ -86,7 +88,7 @@ class FocalMixStep(PrepareBatch, Randomizable):
         self.views, self.temperature, self.floor, self.soft_targets = views, temperature, floor, soft_targets
         self.image_mixup = AnchorMixUp(eta) if image_mixup else None
         self.object_mixup = ObjectMixUp(eta) if object_mixup else None
-        self.paste = LesionPaste(paste) if paste else None
+        self.paste, self.labeled_mixup = LesionPaste(paste) if paste else None, labeled_mixup
         self.confidence, self.lesion_weight, self.forward = confidence, lesion_weight, AutocastInferer(amp)
         self.figures: dict[str, torch.Tensor] = {}
 
@@ -103,11 +105,12 @@ class FocalMixStep(PrepareBatch, Randomizable):
         # 2. Unlabeled patches get theirs from a guess. Its anchors keep weight 1: with less, their rim erodes them.
         if known < len(images):
             scores[known:], objects[known:] = self.guess(images[known:])
+        mixes = self.labeled_mixup or known < len(images)
         # 3. Image-level MixUp. Boxes are regressed for the dominant image only.
-        if self.image_mixup:
+        if self.image_mixup and mixes:
             images, scores, weights = self.image_mixup(images, scores, weights)
         # 4. Object-level MixUp, which leaves the targets.
-        if self.object_mixup:
+        if self.object_mixup and mixes:
             voxels = int(images[:, 0].numel() * MAX_OBJECT_SHARE)
             images = self.object_mixup.blend(images, objects[..., :6], objects[..., 6], voxels)
         return self.augment(images), DetectionTargets(scores, weights, deltas, share)

@@ -14,6 +14,7 @@ BEFORE_FORMAT_3 = {
     "unannotated": "healthy",
     "symmetries": "all",
     "paste": 0.0,
+    "labeled_mixup": True,
     "doubt_factor": 5.0,
     "distill": False,
     "draw_by_class": False,

@@ -78,6 +78,7 @@ train:
     soft_targets: $@options.soft_targets
     image_mixup: $@options.image_mixup
     object_mixup: $@options.object_mixup
+    labeled_mixup: $@options.labeled_mixup
     eta: $@options.eta
     paste: $@options.paste if @plan.round_lesions and not @plan.symmetries else 0
     lesion_weight: $@options.lesion_weight

@@ -22,6 +22,7 @@ SIZES: Presets = {
     "tiny": dict(
         epochs=4, steps_per_epoch=50, batch_size=4, unlabeled_share=0.5, learning_rate=0.01, patch_size=24,
         widths=[8, 16, 32], blocks=[0, 1, 1], pyramid_width=16, scout_rounds=1, scout_megavoxels=20,
+        labeled_mixup=False,
     ),
     "small": dict(
         epochs=10, steps_per_epoch=400, batch_size=8, unlabeled_share=0.5, learning_rate=0.003, patch_size=32,
@@ -119,6 +120,8 @@ class DetectionOptions(DetectionPredictionOptions, SemiSupervisedOptions, Symmet
     """Blend whole patches and their targets."""
     object_mixup: bool = False
     """Blend lesions with each other."""
+    labeled_mixup: bool = True
+    """Both also blend batches with no unlabeled patch. In a very short warm-up, that leaves a teacher untrained."""
     eta: PositiveFloat = 0.2
     """Both MixUps draw their shares from Beta(eta, eta)."""
     lesion_factor: PositiveFloat = 1.7

@@ -64,7 +64,8 @@ class SegmentationPlan(MaskClasses):
         return voxel_grid(case).extent[list(self.turn(case).order)]
 
     def shape(self, case: Case) -> tuple[int, ...]:
-        sides = np.maximum(np.rint(self.extent(case)[-len(self.spacing) :] / self.spacing), 1).astype(int).tolist()
+        voxels = self.extent(case)[-len(self.spacing) :] / self.spacing
+        sides = np.rint(voxels).clip(min=1).astype(int).tolist()
         return (self.turn(case).shape(voxel_grid(case).shape)[0], *sides)[-3:]
 
     def decode(self, case: Case) -> np.ndarray:
