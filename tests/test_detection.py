@@ -40,6 +40,7 @@ def test_the_top_mark_is_on_the_ball_in_any_format_and_orientation(ball_run, tmp
     write_image(image, tmp_path / "new/thin.mha")
     write_image(ball_scan(rng, diameter=0)[0], tmp_path / "new/healthy.mha")
     top = {row["seriesuid"]: row for row in reversed(predict(ball_run, tmp_path / "new", tmp_path / "out"))}
+    assert "findings" not in top["healthy"]["unusual"]
     errors = {name: np.linalg.norm(center_of(top[name]) - center) for name, center in centers.items()}
     assert max(errors.values()) < 1.5, errors
     assert float(top["healthy"]["probability"]) < 0.5 < min(float(top[name]["probability"]) for name in centers)

@@ -26,7 +26,9 @@ def fit_typical(traits: Sequence[Mapping[str, np.ndarray]]) -> dict[str, Spread]
         )
         reach = stdtrit(len(rows) - 1, 1 - FALSE_ALARMS) * logs.std(ddof=1) * np.sqrt(1 + 1 / len(rows))
         limit = np.exp(max(logs.mean() + reach, np.quantile(logs, 1 - FALSE_ALARMS)))
-        spreads[name] = _fit(rows, floor) | {"limit": np.array(max(limit, 2.0))}
+        # Few cases may be more alike than their kind is, so their limit stays well above a usual case's distance.
+        least = min(2.0, 1.4 + 3 / np.sqrt(len(rows)))
+        spreads[name] = _fit(rows, floor) | {"limit": np.array(max(limit, least))}
     return spreads
 
 

@@ -104,10 +104,11 @@ class DetectionTask(Task):
         return entropy(prediction[:DOUBTED_DETECTIONS, 6], independent=True)
 
     def findings(self, case: Case, prediction: np.ndarray) -> list[float]:
-        """Sure detections a liter, and their median size in millimeters."""
+        """Sure detections a liter, and their median size in millimeters. A healthy scan has none, and is no oddity."""
         sure = self.marks(case, prediction[prediction[:, 6] >= SURE_SCORE])
-        size = np.median(sure.sizes.max(1)) if len(sure) else 0
-        return np.log1p([len(sure) / case.grid.extent.prod() * 1e6, size]).tolist()
+        if not len(sure):
+            return []
+        return np.log1p([len(sure) / case.grid.extent.prod() * 1e6, np.median(sure.sizes.max(1))]).tolist()
 
     @property
     def exports_labels(self) -> bool:
