@@ -50,7 +50,8 @@ def trained(once):
 
     def run(bundle):
         with real_plots():
-            return once(bundle, lambda folder: train(bundle, folder / "run", method="paper"))
+            # Tests look for the folder's name in archives, so it must not be the bundle's.
+            return once(f"ward7_{bundle}", lambda folder: train(bundle, folder / "run", method="paper"))
 
     return run
 
